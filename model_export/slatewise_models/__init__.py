@@ -1,0 +1,1 @@
+"""All that imports TensorFlow: networks, training, export and the local model server."""

@@ -1,0 +1,1 @@
+"""The event types, their encodings, and the readers of logs."""

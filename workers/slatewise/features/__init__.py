@@ -1,0 +1,1 @@
+"""Features: the store, the item cache, streaming features and their encoding."""

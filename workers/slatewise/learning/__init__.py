@@ -1,0 +1,1 @@
+"""The join, and what is learned online from its feedback."""

@@ -1,0 +1,1 @@
+"""Proposing lists, judging them, and the rerank core."""

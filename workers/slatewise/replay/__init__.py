@@ -1,0 +1,1 @@
+"""Running a log through the cores, and reporting on the result."""

@@ -1,0 +1,1 @@
+"""The simulator, and throwaway local services."""
