@@ -227,6 +227,10 @@ class Join(Section):
     """Count every slot as seen, for an app that reports no exposures. `init` infers it."""
     weights: dict[str, float] = {"click": 1, "cart": 2, "purchase": 4, "dislike": -1}
     """The weight of each interaction type. Others are counted and ignored."""
+    grace: NonNegativeFloat = 1.5
+    """Seconds that a window stays open past its end, for interactions on their way to Kafka."""
+    patience: PositiveFloat = 600
+    """Seconds for which an interaction waits for its list."""
     max_open: PositiveInt = 500_000
     """Open windows that a join worker holds."""
 

@@ -22,3 +22,24 @@ PRFM_PAIRS = Counter("slatewise_prfm_pairs", "Pairs that PRFM was trained on")
 PRFM_LOSS = Gauge("slatewise_prfm_loss", "PRFM's recent loss, measured before each list is learned from")
 PRFM_STEP = Gauge("slatewise_prfm_step", "The step of the PRFM weights in use")
 PRFM_UPDATED = Gauge("slatewise_prfm_updated_timestamp_seconds", "When the PRFM weights in use last changed")
+
+RECORDS = Counter("slatewise_records", "Records read", ["topic"])
+LAG = Gauge("slatewise_lag_records", "Records not yet read in this worker's partitions", ["topic"])
+MISSED = Counter(
+    "slatewise_missed_records", "Records that retention deleted before they were read", ["topic"]
+)
+DEAD_LETTERS = Counter("slatewise_dead_letters", "Records that could not be used", ["stage"])
+ANSWER_SECONDS = Histogram(
+    "slatewise_answer_seconds", "From a request's record to its confirmed answer", buckets=SECONDS
+)
+JOINED = Counter("slatewise_joined_lists", "Feedback records published", ["clicked"])
+JOIN_UNUSED = Counter("slatewise_join_unused", "Events that gave no label", ["reason"])
+JOIN_OPEN = Gauge("slatewise_join_open_windows", "Requests that the join holds")
+JOIN_COMPLETE = Gauge(
+    "slatewise_join_complete_timestamp_seconds", "The join has all that was sent before this"
+)
+STORE_RETRIES = Counter(
+    "slatewise_store_retries", "Writes to the online store that failed and will be retried"
+)
+LEARNER_ACTIVE = Gauge("slatewise_learner_active", "1 in the learn worker that writes, 0 on standby")
+CHECKPOINTED = Gauge("slatewise_checkpoint_timestamp_seconds", "When the learner last saved a checkpoint")
