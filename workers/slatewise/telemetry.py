@@ -20,6 +20,7 @@ MODEL_TRAINED = Gauge("slatewise_model_trained_timestamp_seconds", "When the ver
 LEARNED = Counter("slatewise_learned_lists", "Feedback records, by what became of them", ["result"])
 PRFM_PAIRS = Counter("slatewise_prfm_pairs", "Pairs that PRFM was trained on")
 PRFM_LOSS = Gauge("slatewise_prfm_loss", "PRFM's recent loss, measured before each list is learned from")
+PRFM_DELTAS = Counter("slatewise_prfm_deltas", "PRFM updates read, by what became of them", ["result"])
 PRFM_STEP = Gauge("slatewise_prfm_step", "The step of the PRFM weights in use")
 PRFM_UPDATED = Gauge("slatewise_prfm_updated_timestamp_seconds", "When the PRFM weights in use last changed")
 
