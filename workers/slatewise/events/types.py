@@ -136,7 +136,25 @@ class Feedback(Event, kw_only=True):
         return [weight > 0 for weight in self.weights]
 
 
+class DeadLetter(Event, kw_only=True):
+    """A record that could not be used: where it was, why, and what it held."""
+
+    topic: str
+    partition: int
+    offset: int
+    stage: str
+    cause: str
+    time: float
+    key: bytes | None = None
+    headers: list[tuple[str, bytes | None]] = []
+    value: bytes | None = None  # None for a tombstone
+    truncated: bool = False  # `value` is only the start of a record too large to carry
+
+
 FORMAT = 1
 """The version of `Served`, `Activity` and `Feedback`."""
 
 LogEvent = Item | User | Candidates | Reranked | Interaction
+
+INTERNAL: frozenset[type[Event]] = frozenset({Served, Activity, Feedback})
+"""The events that only Slatewise writes. They are read strictly, and their times are plain seconds."""
