@@ -4,7 +4,7 @@ import gc
 import logging
 import signal
 import sys
-import threading
+import time
 from collections.abc import Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -96,9 +96,9 @@ def serve(
     directory: Path, name: str, *, host: str, port: int, keep: int, key_pair: tuple[bytes, bytes] | None
 ) -> None:
     """Serve until SIGTERM or SIGINT, and then finish the calls in progress. `key_pair` turns TLS on."""
-    stopping = threading.Event()
+    signals: list[int] = []
     for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: stopping.set())
+        signal.signal(number, lambda received, _: signals.append(received))
     tf.get_logger().setLevel(logging.ERROR)
     # Loading a version is mostly Python. These keep its hold on the interpreter, and the collector's, short.
     sys.setswitchinterval(0.0005)
@@ -114,7 +114,8 @@ def serve(
     if not versions.loaded:
         log.warning("no version in %s can be served yet", directory)
     log.info("serving %s on %s", name, address)
-    while not stopping.wait(_POLL_SECONDS):
+    while not signals:
+        time.sleep(_POLL_SECONDS)
         _poll(versions)
     server.stop(_GRACE_SECONDS).wait()
 

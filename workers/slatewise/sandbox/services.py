@@ -114,7 +114,7 @@ def redis(directory: Path, *, certificate: Certificate | None = None, password: 
 
 
 def model_server(models: Path | str, name: str, *, certificate: Certificate | None = None) -> Service:
-    """`slatewise serve-models` on the numbered versions in `models`. Those there now are loaded once it is up."""
+    """`slatewise serve-models` on the numbered versions in `models`. It is up once it has loaded them."""
     port = free_port()
     command = [
         sys.executable,
@@ -151,6 +151,7 @@ def _broker_properties(directory: Path, listeners: dict[str, str]) -> dict[str, 
         "node.id": 1,
         "controller.listener.names": "CONTROLLER",
         "controller.quorum.bootstrap.servers": listeners["CONTROLLER"],
+        "listener.security.protocol.map": "PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,SASL_SSL:SASL_SSL",
         "listeners": urls,
         "advertised.listeners": urls,
         "log.dirs": directory / "data",
@@ -170,11 +171,12 @@ def _sasl_properties(directory: Path, sasl: Sasl) -> dict[str, object]:
     keystore = directory / "keystore.pem"
     keystore.write_bytes(sasl.certificate.key_file.read_bytes() + sasl.certificate.cert_file.read_bytes())
     module = "org.apache.kafka.common.security.plain.PlainLoginModule"
+    login = f'{module} required user_{sasl.username}="{sasl.password}";'
     return {
         "ssl.keystore.type": "PEM",
         "ssl.keystore.location": keystore,
         "sasl.enabled.mechanisms": "PLAIN",
-        "listener.name.sasl_ssl.plain.sasl.jaas.config": f'{module} required user_{sasl.username}="{sasl.password}";',
+        "listener.name.sasl_ssl.plain.sasl.jaas.config": login,
     }
 
 
