@@ -242,8 +242,8 @@ class Prfm(Section):
     """The standard deviation of new vectors."""
     l2: NonNegativeFloat = 0.0001
     """The L2 penalty."""
-    learning_rate: PositiveFloat = 0.05
-    """The step size."""
+    learning_rate: PositiveFloat = 0.2
+    """The first step of an id's weights. Later steps, and those of other features, are smaller."""
     max_pairs: PositiveInt = 100
     """The most pairs drawn from one list."""
     sampler: Literal["uniform", "position-gap", "dynamic"] = "uniform"
