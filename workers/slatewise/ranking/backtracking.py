@@ -1,0 +1,202 @@
+"""Finding a list that obeys the rules whenever there is one, and following an order as far as they let."""
+
+import numpy as np
+
+from slatewise.arrays import Floats, Ints, kernel
+from slatewise.ranking.slots import (
+    AT_MOST,
+    COUNT,
+    FEASIBLE,
+    HEAD,
+    HELD,
+    OPEN,
+    PIN,
+    ROLE,
+    SIZE,
+    SPACING,
+    SPACINGS,
+    WITHIN,
+    Constraints,
+    allows,
+    crowds,
+    doubles,
+    rank_open,
+)
+
+WORK_LIMIT = 2_000_000
+"""Looks at a candidate or a slot after which one search gives up. Spacing on several attributes is NP-hard."""
+
+
+def arrange(worth: Floats, constraints: Constraints) -> Ints:
+    """The allowed lists that best follow descending `worth`, from the top. Ties keep the incoming order."""
+    lists = constraints.blank_lists()
+    _arrange(constraints.tables, doubles(worth), lists)
+    return lists
+
+
+@kernel
+def _arrange(tables: Ints, worth: Floats, lists: Ints) -> None:
+    order, chosen = np.empty(tables.shape[2], np.int64), np.empty(tables.shape[2], np.int64)
+    for request in range(len(tables)):
+        rules = tables[request]
+        size = rules[HEAD, SIZE]
+        # The top few nearly always fill the list, and cost far less to rank than all.
+        ranked = rank_open(rules, worth[request], order, size * (2 if rules[HEAD, SPACINGS] else 1))
+        if not fill_greedily(rules, order[:ranked], np.int64(0), chosen):
+            follow(rules, order[: rank_open(rules, worth[request], order, rules[HEAD, COUNT])], chosen)
+        for slot in range(size):
+            lists[request, slot] = chosen[slot]
+
+
+@kernel
+def follow(rules: Ints, order: Ints, chosen: Ints) -> None:
+    """Write the allowed list that best follows `order`; past the work limit, the known feasible one."""
+    if not complete(rules, order, np.int64(0), chosen):
+        for slot in range(rules[HEAD, SIZE]):
+            chosen[slot] = rules[FEASIBLE, slot]
+
+
+@kernel
+def complete(rules: Ints, order: Ints, spare: int, chosen: Ints) -> bool:
+    """Write the first allowed list, by `order`, with at most `spare` held items; say if one was found."""
+    return fill_greedily(rules, order, spare, chosen) or _backtrack(rules, order, spare, chosen)
+
+
+@kernel
+def fill_greedily(rules: Ints, order: Ints, spare: int, chosen: Ints) -> bool:
+    """Give each slot the first candidate that it allows; say if that filled the list."""
+    used = np.zeros(len(order), np.int64)
+    for slot in range(rules[HEAD, SIZE]):
+        chosen[slot] = rules[PIN, slot]
+        if chosen[slot] >= 0:
+            if not allows(rules, chosen, slot, chosen[slot]):
+                return False
+            continue
+        for rank in range(len(order)):
+            held = rules[ROLE, order[rank]] == HELD
+            if not used[rank] and held <= spare and allows(rules, chosen, slot, order[rank]):
+                chosen[slot], used[rank] = order[rank], 1
+                spare -= held
+                break
+        if chosen[slot] < 0:
+            return False
+    return True
+
+
+@kernel
+def _backtrack(rules: Ints, order: Ints, spare: int, chosen: Ints) -> bool:
+    """Depth-first search that tries one of each set of twins, and leaves a branch that lacks the stock."""
+    size = rules[HEAD, SIZE]
+    for slot in range(size):
+        chosen[slot] = rules[PIN, slot]
+        if chosen[slot] >= 0 and not allows(rules, chosen, slot, chosen[slot]):
+            return False
+    groups, twin = _classify(rules, order)
+    used, tried = np.zeros(len(order), np.int64), np.zeros(size + 1, np.int64)
+    slots = np.zeros(size + 1, np.int64)  # those without a pin; `tried` counts the ranks tried at each
+    depths = 0
+    for slot in range(size):
+        slots[depths] = slot
+        depths += rules[PIN, slot] < 0
+    work = np.zeros(1, np.int64)
+    depth = 0
+    while 0 <= depth < depths and work[0] < WORK_LIMIT:
+        slot, rank = slots[depth], tried[depth]
+        if rank > 0:
+            used[rank - 1] = 0
+            spare += rules[ROLE, order[rank - 1]] == HELD
+        elif not _stock_suffices(rules, order, groups, used, spare, chosen, slot, work):
+            rank = len(order)
+        while rank < len(order) and (
+            used[rank]
+            or (twin[rank] >= 0 and not used[twin[rank]])
+            or (spare == 0 and rules[ROLE, order[rank]] == HELD)
+            or not allows(rules, chosen, slot, order[rank])
+        ):
+            rank += 1
+        work[0] += rank + 1 - tried[depth]
+        if rank == len(order):
+            depth -= 1
+            continue
+        chosen[slot], used[rank] = order[rank], 1
+        spare -= rules[ROLE, order[rank]] == HELD
+        tried[depth], tried[depth + 1] = rank + 1, 0
+        depth += 1
+    return depth == depths
+
+
+@kernel
+def _classify(rules: Ints, order: Ints) -> tuple[Ints, Ints]:
+    """By rank: for each spacing rule the first rank with the same value; and the last twin above, or -1.
+
+    Twins are candidates that no rule can tell apart, so one may stand for the other in any list.
+    """
+    spacings = rules[HEAD, SPACINGS]
+    groups, members = np.zeros((spacings, len(order)), np.int64), np.zeros((spacings, len(order)), np.int64)
+    for rule in range(spacings):
+        row = SPACING + rule
+        for rank in range(len(order)):
+            first = 0
+            while rules[row, order[first]] != rules[row, order[rank]]:
+                first += 1
+            groups[rule, rank] = first
+            if rules[row, order[rank]] != 0:
+                members[rule, first] += 1
+                for slot in range(rules[HEAD, SIZE] if first == rank else 0):
+                    pin = rules[PIN, slot]
+                    members[rule, first] += pin >= 0 and rules[row, pin] == rules[row, order[rank]]
+    twin = np.zeros(len(order), np.int64)
+    for rank in range(len(order)):
+        twin[rank] = -1
+        for other in range(rank - 1, -1, -1):
+            same = rules[ROLE, order[other]] == rules[ROLE, order[rank]]
+            for rule in range(spacings):
+                mine, theirs = groups[rule, rank], groups[rule, other]
+                too_rare = max(members[rule, mine], members[rule, theirs]) <= rules[SPACING + rule, AT_MOST]
+                same &= mine == theirs or too_rare
+            if same:
+                twin[rank] = other
+                break
+    return groups, twin
+
+
+@kernel
+def _stock_suffices(
+    rules: Ints, order: Ints, groups: Ints, used: Ints, spare: int, chosen: Ints, slot: int, work: Ints
+) -> bool:
+    """Whether, by each spacing rule alone, the unused candidates could fill the next window and the list.
+
+    A value can fill no more slots than it gets by taking every one that it may, from the top.
+    `chosen[slot:]` is scratch space, and is left holding just the pins.
+    """
+    size = rules[HEAD, SIZE]
+    for rule in range(rules[HEAD, SPACINGS]):
+        row = SPACING + rule
+        stock = np.zeros((2, len(order)), np.int64)
+        for rank in range(len(order)):
+            stock[rules[ROLE, order[rank]], groups[rule, rank]] += 1 - used[rank]
+        work[0] += len(order)
+        for end in (min(slot + rules[row, WITHIN], size), size):
+            needed = with_held = without = 0
+            for other in range(slot, end):
+                needed += rules[PIN, other] < 0
+            for group in range(len(order)):
+                most = stock[OPEN, group] + stock[HELD, group]
+                if most == 0 or min(with_held, without + spare) >= needed:
+                    continue
+                room = 0
+                for other in range(slot, end):
+                    chosen[other] = rules[PIN, other]
+                    if chosen[other] < 0 and not crowds(rules, row, chosen, other, order[group]):
+                        chosen[other] = order[group]
+                        room += 1
+                    work[0] += 1
+                    if room == most:
+                        break
+                with_held += room
+                without += min(room, stock[OPEN, group])
+            for other in range(slot, end):
+                chosen[other] = rules[PIN, other]
+            if min(with_held, without + spare) < needed:
+                return False
+    return True
