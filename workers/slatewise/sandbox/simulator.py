@@ -113,11 +113,12 @@ class Shop:
         order = np.argsort(-sigmoid(traits.click) / leave, kind="stable")
         moves = _moves(len(order), size)
         while True:
-            lists = order[moves[:, :size]]
-            best = int(self._clicks(_Traits(*(column[lists] for column in traits))).argmax())
+            # Each slot's values lie together in memory, which is how `_chances` reads them.
+            slots = order.take(moves[:size])
+            best = int(self._clicks(_Traits(*(column.take(slots).T for column in traits))).argmax())
             if best == 0:
                 return [request.item_ids[at] for at in order[:size]]
-            order = order[moves[best]]
+            order = order[moves[:, best]]
 
     def drift(self, deviation: float) -> None:
         """Shift each item's appeal from now on. The upstream ranker does not notice."""
@@ -251,7 +252,7 @@ class Shop:
     def _chances(self, traits: _Traits) -> tuple[Floats, Floats]:
         """For each slot, the chance of a click if it is seen, and the chance that it is seen."""
         config, size = self.config, traits.click.shape[1]
-        tired, dearer = np.zeros(traits.click.shape), np.zeros(traits.click.shape)
+        tired, dearer = np.zeros_like(traits.click), np.zeros_like(traits.click)
         for gap in range(1, min(size, 6)):
             tired[:, gap:] += 0.55 ** (gap - 1) * (traits.category[:, gap:] == traits.category[:, :-gap])
             dearer[:, gap:] += 0.4 ** (gap - 1) * (traits.log_price[:, :-gap] - traits.log_price[:, gap:])
@@ -261,7 +262,7 @@ class Shop:
             - config.fatigue * tired
             + config.anchoring * np.tanh(0.7 * dearer)
         )
-        reach = np.ones(click.shape)
+        reach = np.ones_like(click)
         if config.scrolling:
             reach[:, 1:] = np.cumprod(sigmoid(traits.next - 0.5 * config.fatigue * tired), axis=1)[:, :-1]
         return click, reach
@@ -277,7 +278,7 @@ def _chunks(n: int) -> list[int]:
 
 @cache
 def _moves(count: int, size: int) -> Array:
-    """Orders of `count` candidates that are one swap or one move from the first, which changes nothing."""
+    """In columns: the order of `count` candidates as it is, then each that is one swap or move away."""
     orders = [list(range(count))]
     for slot in range(size):
         for other in range(count):
@@ -289,4 +290,4 @@ def _moves(count: int, size: int) -> Array:
                 moved = list(range(count))
                 moved.insert(slot, moved.pop(other))
                 orders.append(moved)
-    return np.array(orders, np.int16)
+    return np.array(orders, np.int16).T.copy()
