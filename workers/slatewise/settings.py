@@ -281,7 +281,7 @@ class Table(Section):
     request: str | None = None
     """The list that a row belongs to. Unset: `request_id`, or else a user's rows of one `period`."""
     position: str | None = None
-    """The slot. Unset: `position`, or else time order."""
+    """The slot. Unset: `position`, or else by `score`, or else shuffled."""
     seen: str | None = None
     """Whether the slot was seen. Unset: every row was."""
     score: str | None = None
