@@ -47,7 +47,7 @@ def check_size(record: Sized) -> None:
         raise BadEvent(f"the record is over the limit of 1 MB ({MAX_RECORD_BYTES} bytes)")
 
 
-def _id(field: str, value: str | int) -> str:
+def check_id(field: str, value: str | int) -> str:
     text = str(value)
     if not text:
         raise BadEvent(f"{field}: an id is missing or empty")
@@ -57,7 +57,7 @@ def _id(field: str, value: str | int) -> str:
 
 
 def _optional_id(field: str, value: str | int | None) -> str | None:
-    return None if value is None or value == "" else _id(field, value)
+    return None if value is None or value == "" else check_id(field, value)
 
 
 def _ids(field: str, values: list[Any], limit: int, counted: str = "items") -> list[str]:
@@ -68,7 +68,7 @@ def _ids(field: str, values: list[Any], limit: int, counted: str = "items") -> l
         values = list(map(str, values))
         longest = max(map(len, values))
     if longest * 4 > MAX_ID_BYTES or not all(values):  # a character is at most 4 bytes
-        return [_id(field, value) for value in values]
+        return [check_id(field, value) for value in values]
     return values
 
 
@@ -106,7 +106,7 @@ def _distinct(item_ids: list[str], numbers: list[float]) -> tuple[list[str], lis
     return list(first), [numbers[place] for place in first.values()] if numbers else []
 
 
-def _features(field: str, values: dict[str, Any]) -> dict[str, Any]:
+def usable_features(field: str, values: dict[str, Any]) -> dict[str, Any]:
     """Keep what can be a feature: a scalar or a flat list. Null means absent."""
     kept = {}
     for name, value in values.items():
@@ -138,17 +138,17 @@ def _check_nesting(field: str, value: list[Any] | dict[str, Any], levels: int) -
 
 
 def _item(event: Item) -> None:
-    event.item_id = _id("item_id", event.item_id)
-    event.features = _features("features", event.features)
+    event.item_id = check_id("item_id", event.item_id)
+    event.features = usable_features("features", event.features)
 
 
 def _user(event: User) -> None:
-    event.user_id = _id("user_id", event.user_id)
-    event.features = _features("features", event.features)
+    event.user_id = check_id("user_id", event.user_id)
+    event.features = usable_features("features", event.features)
 
 
 def _owner(event: Candidates | Reranked | Interaction | Served | Activity) -> None:
-    event.request_id = _id("request_id", event.request_id)
+    event.request_id = check_id("request_id", event.request_id)
     event.user_id = _optional_id("user_id", event.user_id)
 
 
@@ -163,7 +163,7 @@ def _candidates(event: Candidates) -> None:
         raise BadEvent(f"list_size: over the limit of {MAX_LIST_SIZE} slots")
     event.item_ids, event.scores = _distinct(item_ids, _finite("scores", event.scores))
     event.list_size = min(event.list_size, len(event.item_ids))
-    event.context = _features("context", event.context)
+    event.context = usable_features("context", event.context)
     if event.rules is not None:
         _rules(event.rules)
 
@@ -178,7 +178,7 @@ def _rules(rules: Rules) -> None:
     for factor in rules.boosts.values():
         _within("rules.boosts", factor, 1 / MAX_BOOST, MAX_BOOST)
     for spacing in rules.spacing:
-        _id("rules.spacing.attribute", spacing.attribute)
+        check_id("rules.spacing.attribute", spacing.attribute)
         _within("rules.spacing.at_most", spacing.at_most, 1, MAX_LIST_SIZE)
         _within("rules.spacing.within", spacing.within, 1, MAX_LIST_SIZE)
     if rules.hold_back is not None:
@@ -201,17 +201,17 @@ def _reranked(event: Reranked) -> None:
 def _interaction(event: Interaction) -> None:
     _owner(event)
     event.list_id = _optional_id("list_id", event.list_id)
-    event.type = _id("type", event.type.strip().lower())
+    event.type = check_id("type", event.type.strip().lower())
     event.item_ids = _ids("item_ids", event.item_ids, MAX_CANDIDATES)
 
 
-def check_format(version: int) -> None:
+def _format(version: int) -> None:
     if version != FORMAT:
         raise BadEvent(f"format: this Slatewise reads version {FORMAT}, not {reprlib.repr(version)}")
 
 
 def _list(event: Served | Activity) -> None:
-    check_format(event.format)
+    _format(event.format)
     _owner(event)
     _within("time", event.time, 0, LATEST)
     _ids("item_ids", event.item_ids, MAX_LIST_SIZE, "slots")
@@ -228,7 +228,7 @@ def _labels(event: Activity | Feedback, item_ids: list[str]) -> None:
 
 def _served(event: Served) -> None:
     _list(event)
-    event.context = _features("context", event.context)
+    event.context = usable_features("context", event.context)
     event.blend = _finite("blend", event.blend)
     column = 4 * len(event.item_ids)
     if len(event.user_terms) % 4:
@@ -249,7 +249,7 @@ def _activity(event: Activity) -> None:
 
 
 def _feedback(event: Feedback) -> None:
-    check_format(event.format)
+    _format(event.format)
     _served(event.served)
     _labels(event, event.served.item_ids)
 
