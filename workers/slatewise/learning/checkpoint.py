@@ -128,7 +128,7 @@ def _require_finite(prfm: Prfm) -> None:
 
 
 def _cut(name: str, arrays: dict[str, Array], capacity: int) -> dict[str, Array]:
-    """A table's arrays, without the rows that it would have evicted first, if it no longer has room for all."""
+    """A table's arrays. If it has shrunk, the rows that it would have evicted first are left out."""
     size, hand = len(arrays["keys"]), int(arrays["hand"][0])
     if size <= capacity:
         return arrays

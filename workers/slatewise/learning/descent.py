@@ -15,7 +15,7 @@ MAX_SCORE = 30.0
 
 # AdaGrad's sums fade at each of a row's steps, so that its step size levels off and it can follow drift.
 _KEPT = 0.995
-# Ids take the full rate. An item has dozens of other terms, each shared with many items, and their steps add up.
+# Ids take the full rate. An item has dozens of other terms, shared with many items, whose steps add up.
 _SHARED_LINEAR_RATE = 0.03
 _SHARED_VECTOR_RATE = 0.15
 _SLOT_KEPT = 0.9999

@@ -72,7 +72,7 @@ class Learner:
             self._repeats.inc(len(feedbacks) - len(fresh))
 
     def updates(self) -> list[bytes]:
-        """Deltas for what changed since the last call. The first call always gives one, to announce the epoch."""
+        """Deltas for what changed since the last call. The first call always gives one, for the epoch."""
         rows, blend = self.trainer.drain(), dict(self.blend.by_version)
         if not len(rows) and blend == self._published_blend:
             return []
@@ -87,7 +87,7 @@ class Learner:
         self.counts.erase_user(user_id)
 
 
-# Kernels do not check their bounds, and a record that stopped the learner would stop it again at each restart.
+# Kernels do not check their bounds, and a record that stopped the learner would do so again at each restart.
 def _sound_activity(activity: Activity) -> bool:
     length = len(activity.item_ids)
     return length == len(activity.seen) == len(activity.weights) == len(

@@ -19,7 +19,7 @@ _DYNAMIC_SHARE = 0.3  # the share of a list's ranks over which the chance of bei
 def draw(seed: np.uint64, number: int) -> float:
     """The seed's `number`-th random number in [0, 1)."""
     bits = mix(seed + np.uint64(number) * np.uint64(0x9E3779B97F4A7C15))
-    return np.int64(bits >> np.uint64(11)) * 2.0**-53  # type: ignore[return-value]
+    return np.int64(bits >> np.uint64(11)) * 2.0**-53
 
 
 @kernel

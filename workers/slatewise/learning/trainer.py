@@ -50,7 +50,7 @@ class PrfmTrainer:
         return len({label for label, seen in zip(feedback.weights, feedback.seen, strict=True) if seen}) > 1
 
     def train(self, feedbacks: Sequence[Feedback], requests: Keys) -> None:
-        """Take a step for each list. All are well formed and pass `can_learn`; `requests` seed the sampling."""
+        """A step for each list. All are well formed and pass `can_learn`; `requests` seed the sampling."""
         terms, shapes = [], []
         for feedback in feedbacks:
             served, length = feedback.served, len(feedback.seen)

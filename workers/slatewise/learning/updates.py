@@ -71,6 +71,6 @@ def decode_delta(data: bytes) -> Delta:
         *_, weights = delta.arrays()
     except (msgspec.DecodeError, ValueError) as error:
         raise BadEvent(f"it is malformed: {error}") from None
-    if not all(np.isfinite(values).all() for values in (weights, *delta.blend.values())):
+    if not np.isfinite(weights).all() or not all(np.isfinite(each).all() for each in delta.blend.values()):
         raise BadEvent("it holds weights that are not finite")
     return delta
