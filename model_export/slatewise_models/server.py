@@ -106,11 +106,7 @@ def serve(
 
     versions = Versions(directory, keep)
     _poll(versions)
-    server = grpc.server(
-        ThreadPoolExecutor(_THREADS), _handlers(ModelService(name, versions)), options=_OPTIONS
-    )
-    address = _listen(server, host, port, key_pair)
-    server.start()
+    server, address = listen(_handlers(ModelService(name, versions)), host, port, key_pair)
     if not versions.loaded:
         log.warning("no version in %s can be served yet", directory)
     log.info("serving %s on %s", name, address)
@@ -127,19 +123,24 @@ def _poll(versions: Versions) -> None:
         log.error("cannot look for new versions: %s", error)
 
 
-def _listen(server: grpc.Server, host: str, port: int, key_pair: tuple[bytes, bytes] | None) -> str:
+def listen(
+    handlers: list[grpc.GenericRpcHandler], host: str, port: int, key_pair: tuple[bytes, bytes] | None
+) -> tuple[grpc.Server, str]:
+    """A started server, and its address."""
+    server = grpc.server(ThreadPoolExecutor(_THREADS), handlers, options=_OPTIONS)
     host = f"[{host}]" if ":" in host else host
     try:
         if key_pair:
-            return (
-                f"{host}:{server.add_secure_port(f'{host}:{port}', grpc.ssl_server_credentials([key_pair]))}"
-            )
-        return f"{host}:{server.add_insecure_port(f'{host}:{port}')}"
+            port = server.add_secure_port(f"{host}:{port}", grpc.ssl_server_credentials([key_pair]))
+        else:
+            port = server.add_insecure_port(f"{host}:{port}")
     except RuntimeError:
-        causes = "the port is taken, the host is not this machine" + (
-            ", or the certificate is bad" if key_pair else ""
-        )
-        raise SlatewiseError(f"cannot listen on {host}:{port}: {causes}") from None
+        also = ", and the certificate and key belong together" if key_pair else ""
+        raise SlatewiseError(
+            f"cannot listen on {host}:{port}: check that it is local and free{also}"
+        ) from None
+    server.start()
+    return server, f"{host}:{port}"
 
 
 def _handlers(service: ModelService) -> list[grpc.GenericRpcHandler]:
