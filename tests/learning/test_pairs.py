@@ -7,7 +7,7 @@ from slatewise.learning.pairs import SAMPLERS, sample_pairs
 
 
 def pairs(sampler, labels, max_pairs, scores=None, seed=0):
-    scores = np.array(scores or [0] * len(labels), np.float64)
+    scores = np.array(scores or [0] * len(labels), np.float32)
     found, _ = sample_pairs(
         scores, np.array(labels, np.float32), SAMPLERS.index(sampler), max_pairs, np.uint64(seed)
     )

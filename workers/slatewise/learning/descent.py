@@ -8,7 +8,7 @@ import numpy as np
 from slatewise.arrays import Bools, Floats, Ints, Keys, Tokens, kernel, vector_kernel
 from slatewise.features.keys import mix
 from slatewise.learning.pairs import draw, pairwise_slopes, pointwise_slopes, sample_pairs
-from slatewise.learning.prfm import score_of, sum_rows
+from slatewise.learning.prfm import score_sums, sum_lines
 
 MAX_SCORE = 30.0
 """Odds beyond e to this power are not learned from clicks: a step that leads there is diverging."""
@@ -138,7 +138,11 @@ def _train_list(
 ) -> tuple[int, float, bool]:
     """The step is made on a copy of the rows, and kept only if the list then still scores sanely."""
     size = len(labels)
-    sums, scores = _forward(weights, grid)
+    item_lines = np.empty((1, size), np.int32)
+    for at in range(size):
+        item_lines[0, at] = at + 1
+    sums = sum_lines(weights, grid)
+    scores = score_sums(sums, sums, item_lines)[0]
     biased, slopes = np.empty(size), np.zeros(size)
     for at in range(size):
         biased[at] = scores[at] + slot_bias[slots[at], 0]
@@ -150,7 +154,8 @@ def _train_list(
 
     rows, numbered = _number_rows(grid, numbers)
     stepped, new_squares = _step_rows(weights, squares, rows, numbered, sums, slopes, tuning)
-    after = _extent(_forward(stepped, numbered)[1], tuning.pairwise)
+    sums = sum_lines(stepped, numbered)
+    after = _extent(score_sums(sums, sums, item_lines)[0], tuning.pairwise)
     if not after <= max(MAX_SCORE, _extent(scores, tuning.pairwise)):
         return pair_count, loss, False
 
@@ -164,16 +169,6 @@ def _train_list(
         bias[1] = _SLOT_KEPT * bias[1] + slopes[at] ** 2
         bias[0] -= _SLOT_RATE * slopes[at] / math.sqrt(1 + bias[1])
     return pair_count, loss, True
-
-
-@kernel
-def _forward(weights: Floats, grid: Ints) -> tuple[Floats, Floats]:
-    sums, scores = np.zeros((len(grid), weights.shape[1]), np.float32), np.empty(len(grid) - 1)
-    for line in range(len(grid)):
-        sum_rows(weights, grid[line], sums[line])
-        if line:
-            scores[line - 1] = score_of(sums[0], sums[line])
-    return sums, scores
 
 
 @kernel

@@ -25,8 +25,9 @@ class Prfm:
 
         Padding, and terms that have no weights yet, add nothing.
         """
-        users, items = self.table.find(user_terms), self.table.find(item_terms)
-        return _score(self.weights, users, items, np.ascontiguousarray(index, np.int32))
+        users = sum_lines(self.weights, self.table.find(user_terms))
+        items = sum_lines(self.weights, self.table.find(item_terms))
+        return score_sums(users, items, np.ascontiguousarray(index, np.int32))
 
     def assign(self, rows: Ints, keys: Array, weights: Floats) -> None:
         self.table.assign(rows, keys)
@@ -34,44 +35,37 @@ class Prfm:
 
 
 @vector_kernel
-def sum_rows(weights: Floats, rows: Ints, total: Floats) -> None:
-    """Add the rows that are not -1 to `total`. Four at a time, since loads and stores set the pace."""
-    held = a = b = c = 0
-    for at in range(len(rows)):
-        row = rows[at]
-        if row < 0:
-            continue
-        if held == 3:
-            for f in range(len(total)):
-                total[f] += weights[a, f] + weights[b, f] + weights[c, f] + weights[row, f]
-            held = 0
-        else:
-            a, b, c, held = row, a, b, held + 1
-    for _ in range(held):
-        for f in range(len(total)):
-            total[f] += weights[a, f]
-        a, b = b, c
+def sum_lines(weights: Floats, grid: Ints) -> Floats:
+    """For each line of the grid, the sum of the rows that it names. -1 names none."""
+    width = weights.shape[1]
+    sums, rows = np.zeros((len(grid), width), np.float32), np.empty(grid.shape[1], np.uint32)
+    for line in range(len(grid)):
+        count = 0
+        for column in range(grid.shape[1]):
+            rows[count] = grid[line, column]
+            count += grid[line, column] >= 0
+        for at in range(0, count - 3, 4):  # four at a time, since loads and stores set the pace
+            a, b, c, d = rows[at], rows[at + 1], rows[at + 2], rows[at + 3]
+            for f in range(width):
+                sums[line, f] += weights[a, f] + weights[b, f] + weights[c, f] + weights[d, f]
+        for at in range(count - count % 4, count):
+            a = rows[at]
+            for f in range(width):
+                sums[line, f] += weights[a, f]
+    return sums
 
 
 @vector_kernel
-def score_of(user: Floats, item: Floats) -> float:
-    """The score, from the sum of the user's rows and the sum of the item's."""
-    square = np.float32(0)
-    for f in range(len(user) - 1):
-        square += (user[f] + item[f]) * (user[f] + item[f])
-    return user[-1] + item[-1] + np.float32(0.5) * square
-
-
-@vector_kernel
-def _score(weights: Floats, user_rows: Ints, item_rows: Ints, index: Ints) -> Floats:
-    users = np.zeros((len(user_rows), weights.shape[1]), np.float32)
-    items = np.zeros((len(item_rows), weights.shape[1]), np.float32)
+def score_sums(users: Floats, items: Floats, index: Ints) -> Floats:
+    """Scores, from the sums of each user's rows and each item's."""
+    factors = users.shape[1] - 1
     scores = np.zeros(index.shape, np.float32)
-    for item in range(len(items)):
-        sum_rows(weights, item_rows[item], items[item])
-    for request in range(len(users)):
-        sum_rows(weights, user_rows[request], users[request])
-        for candidate in range(index.shape[1]):
-            if index[request, candidate] >= 0:
-                scores[request, candidate] = score_of(users[request], items[index[request, candidate]])
+    for user in range(len(index)):
+        for place in range(index.shape[1]):
+            item = index[user, place]
+            if item >= 0:
+                square = np.float32(0)
+                for f in range(factors):
+                    square += (users[user, f] + items[item, f]) * (users[user, f] + items[item, f])
+                scores[user, place] = users[user, factors] + items[item, factors] + 0.5 * square
     return scores

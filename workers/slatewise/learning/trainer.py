@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Sequence
-from itertools import chain
+from itertools import chain, compress
 
 import numpy as np
 
@@ -47,7 +47,7 @@ class PrfmTrainer:
             return False
         if not self._tuning.pairwise:
             return any(feedback.seen)
-        return len({label for label, seen in zip(feedback.weights, feedback.seen, strict=True) if seen}) > 1
+        return len(set(compress(feedback.weights, feedback.seen))) > 1
 
     def train(self, feedbacks: Sequence[Feedback], requests: Keys) -> None:
         """A step for each list. All are well formed and pass `can_learn`; `requests` seed the sampling."""
