@@ -1,23 +1,26 @@
 """What a request's interactions say of its list. Nothing here depends on the order in which they came."""
 
 from collections.abc import Sequence
+from typing import TypeVar
 
 from slatewise import settings
-from slatewise.events.types import EXPOSURE, Interaction, Served
+from slatewise.events.types import EXPOSURE, Interaction, Reranked, Served
+
+Listed = TypeVar("Listed", Served, Reranked)
 
 
-def shown_list(lists: Sequence[Served], interactions: Sequence[Interaction]) -> Served:
+def shown_list(lists: Sequence[Listed], interactions: Sequence[Interaction]) -> Listed:
     """Which of a retried request's lists the user got: the one echoed, else the one that was exposed."""
     if len(lists) == 1:
         return lists[0]
-    echoed = {event.list_id for event in interactions}
+    echoed = {event.list_id for event in interactions if event.list_id}
     exposures = [event.item_ids for event in interactions if event.type == EXPOSURE]
     touched = {item for event in interactions for item in event.item_ids}
 
-    def evidence(served: Served) -> tuple[bool, int, int, float, str]:
+    def evidence(served: Listed) -> tuple[bool, int, int, float, str]:
         in_order = max((len(ids) for ids in exposures if ids == served.item_ids[: len(ids)]), default=0)
         shared = len(touched.intersection(served.item_ids))
-        return served.list_id in echoed, in_order, shared, -served.time, served.list_id
+        return served.list_id in echoed, in_order, shared, -served.time, served.list_id or ""
 
     return max(lists, key=evidence)
 
