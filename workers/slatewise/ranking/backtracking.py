@@ -23,47 +23,64 @@ from slatewise.ranking.slots import (
     rank_open,
 )
 
-WORK_LIMIT = 2_000_000
-"""Looks at a candidate or a slot after which one search gives up. Spacing on several attributes is NP-hard."""
+BASE_WORK = 1_000_000
+WORK_PER_PAIR = 40
+"""A search gives up after `BASE_WORK` steps, and this many more for each candidate in each slot.
+
+A step is a look at a candidate or a slot. There has to be a limit: spacing on several attributes is NP-hard.
+"""
 
 
 def arrange(worth: Floats, constraints: Constraints) -> Ints:
     """The allowed lists that best follow descending `worth`, from the top. Ties keep the incoming order."""
-    lists = constraints.blank_lists()
-    _arrange(constraints.tables, doubles(worth), lists)
+    lists, worth = constraints.blank_lists(), doubles(worth)
+    for request in greedy_lists(constraints.tables, worth, lists):
+        rules, size = constraints.tables[request], constraints.size[request]
+        found = search(rules, descending(rules, worth[request]), spare=0)
+        lists[request, :size] = rules[FEASIBLE, :size] if found is None else found
     return lists
 
 
+def greedy_lists(tables: Ints, worth: Floats, lists: Ints) -> list[int]:
+    """Write the lists that need no backtracking and no held candidate, and return the other requests."""
+    stuck = np.zeros(len(tables), np.int64)
+    _greedy_lists(tables, worth, 0, lists, stuck)
+    return stuck.nonzero()[0].tolist()
+
+
+def descending(rules: Ints, worth: Floats) -> Ints:
+    """All the candidates that are neither pinned nor barred, worthiest first."""
+    order = np.empty(rules[HEAD, COUNT], np.int64)
+    return order[: rank_open(rules, worth, order, len(order))]
+
+
+def search(rules: Ints, order: Ints, spare: int) -> Ints | None:
+    """The first allowed list, by `order`, with at most `spare` held candidates, if one can be found."""
+    chosen = np.empty(rules[HEAD, SIZE], np.int64)
+    if _fill_greedily(rules, order, spare, chosen):
+        return chosen
+    work = np.array([BASE_WORK + WORK_PER_PAIR * len(order) * len(chosen)])
+    return chosen if _backtrack(rules, order, *_classify(rules, order), spare, chosen, work) else None
+
+
 @kernel
-def _arrange(tables: Ints, worth: Floats, lists: Ints) -> None:
+def _greedy_lists(tables: Ints, worth: Floats, spare: int, lists: Ints, stuck: Ints) -> None:
     order, chosen = np.empty(tables.shape[2], np.int64), np.empty(tables.shape[2], np.int64)
     for request in range(len(tables)):
         rules = tables[request]
         size = rules[HEAD, SIZE]
         # The top few nearly always fill the list, and cost far less to rank than all.
-        ranked = rank_open(rules, worth[request], order, size * (2 if rules[HEAD, SPACINGS] else 1))
-        if not fill_greedily(rules, order[:ranked], np.int64(0), chosen):
-            follow(rules, order[: rank_open(rules, worth[request], order, rules[HEAD, COUNT])], chosen)
-        for slot in range(size):
-            lists[request, slot] = chosen[slot]
+        for keep in (size * (2 if rules[HEAD, SPACINGS] else 1), rules[HEAD, COUNT]):
+            ranked = rank_open(rules, worth[request], order, keep)
+            stuck[request] = not _fill_greedily(rules, order[:ranked], spare, chosen)
+            if not stuck[request]:
+                for slot in range(size):
+                    lists[request, slot] = chosen[slot]
+                break
 
 
 @kernel
-def follow(rules: Ints, order: Ints, chosen: Ints) -> None:
-    """Write the allowed list that best follows `order`; past the work limit, the known feasible one."""
-    if not complete(rules, order, np.int64(0), chosen):
-        for slot in range(rules[HEAD, SIZE]):
-            chosen[slot] = rules[FEASIBLE, slot]
-
-
-@kernel
-def complete(rules: Ints, order: Ints, spare: int, chosen: Ints) -> bool:
-    """Write the first allowed list, by `order`, with at most `spare` held items; say if one was found."""
-    return fill_greedily(rules, order, spare, chosen) or _backtrack(rules, order, spare, chosen)
-
-
-@kernel
-def fill_greedily(rules: Ints, order: Ints, spare: int, chosen: Ints) -> bool:
+def _fill_greedily(rules: Ints, order: Ints, spare: int, chosen: Ints) -> bool:
     """Give each slot the first candidate that it allows; say if that filled the list."""
     used = np.zeros(len(order), np.int64)
     for slot in range(rules[HEAD, SIZE]):
@@ -84,23 +101,23 @@ def fill_greedily(rules: Ints, order: Ints, spare: int, chosen: Ints) -> bool:
 
 
 @kernel
-def _backtrack(rules: Ints, order: Ints, spare: int, chosen: Ints) -> bool:
+def _backtrack(
+    rules: Ints, order: Ints, groups: Ints, twin: Ints, spare: int, chosen: Ints, work: Ints
+) -> bool:
     """Depth-first search that tries one of each set of twins, and leaves a branch that lacks the stock."""
     size = rules[HEAD, SIZE]
     for slot in range(size):
         chosen[slot] = rules[PIN, slot]
         if chosen[slot] >= 0 and not allows(rules, chosen, slot, chosen[slot]):
             return False
-    groups, twin = _classify(rules, order)
     used, tried = np.zeros(len(order), np.int64), np.zeros(size + 1, np.int64)
     slots = np.zeros(size + 1, np.int64)  # those without a pin; `tried` counts the ranks tried at each
     depths = 0
     for slot in range(size):
         slots[depths] = slot
         depths += rules[PIN, slot] < 0
-    work = np.zeros(1, np.int64)
     depth = 0
-    while 0 <= depth < depths and work[0] < WORK_LIMIT:
+    while 0 <= depth < depths and work[0] > 0:
         slot, rank = slots[depth], tried[depth]
         if rank > 0:
             used[rank - 1] = 0
@@ -114,7 +131,7 @@ def _backtrack(rules: Ints, order: Ints, spare: int, chosen: Ints) -> bool:
             or not allows(rules, chosen, slot, order[rank])
         ):
             rank += 1
-        work[0] += rank + 1 - tried[depth]
+        work[0] -= rank + 1 - tried[depth]
         if rank == len(order):
             depth -= 1
             continue
@@ -164,18 +181,14 @@ def _classify(rules: Ints, order: Ints) -> tuple[Ints, Ints]:
 def _stock_suffices(
     rules: Ints, order: Ints, groups: Ints, used: Ints, spare: int, chosen: Ints, slot: int, work: Ints
 ) -> bool:
-    """Whether, by each spacing rule alone, the unused candidates could fill the next window and the list.
-
-    A value can fill no more slots than it gets by taking every one that it may, from the top.
-    `chosen[slot:]` is scratch space, and is left holding just the pins.
-    """
+    """Whether, by each spacing rule alone, the unused candidates could fill the next window and the list."""
     size = rules[HEAD, SIZE]
     for rule in range(rules[HEAD, SPACINGS]):
         row = SPACING + rule
         stock = np.zeros((2, len(order)), np.int64)
         for rank in range(len(order)):
             stock[rules[ROLE, order[rank]], groups[rule, rank]] += 1 - used[rank]
-        work[0] += len(order)
+        work[0] -= len(order)
         for end in (min(slot + rules[row, WITHIN], size), size):
             needed = with_held = without = 0
             for other in range(slot, end):
@@ -184,19 +197,35 @@ def _stock_suffices(
                 most = stock[OPEN, group] + stock[HELD, group]
                 if most == 0 or min(with_held, without + spare) >= needed:
                     continue
-                room = 0
-                for other in range(slot, end):
-                    chosen[other] = rules[PIN, other]
-                    if chosen[other] < 0 and not crowds(rules, row, chosen, other, order[group]):
-                        chosen[other] = order[group]
-                        room += 1
-                    work[0] += 1
-                    if room == most:
-                        break
+                room = _room(rules, row, order[group], most, chosen, slot, end, work)
                 with_held += room
                 without += min(room, stock[OPEN, group])
-            for other in range(slot, end):
-                chosen[other] = rules[PIN, other]
             if min(with_held, without + spare) < needed:
                 return False
     return True
+
+
+@kernel
+def _room(rules: Ints, row: int, item: int, most: int, chosen: Ints, slot: int, end: int, work: Ints) -> int:
+    """How many of the slots from `slot` to `end` could hold `item`'s value, up to `most`.
+
+    Taking every slot that it may, from the top, gets it the most. Those slots of `chosen` are overwritten.
+    """
+    value, within = rules[row, item], rules[row, WITHIN]
+    if value == 0:
+        return most
+    room = alike = 0
+    start = max(0, slot - within + 1)
+    for other in range(start, end):
+        if other - within >= start:
+            alike -= (chosen[other - within] >= 0) & (rules[row, chosen[other - within]] == value)
+        if other >= slot:
+            chosen[other] = rules[PIN, other]
+            if chosen[other] < 0 and room < most and alike < rules[row, AT_MOST]:
+                work[0] -= within
+                if not crowds(rules, row, chosen, other, item):
+                    chosen[other] = item
+                    room += 1
+        alike += (chosen[other] >= 0) & (rules[row, chosen[other]] == value)
+    work[0] -= end - start
+    return room

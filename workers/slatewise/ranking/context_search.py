@@ -13,7 +13,7 @@ from slatewise.ranking.slots import HEAD, SIZE, Constraints, allows, doubles, ra
 
 EXTRA = 14
 """Candidates on a shortlist beyond the list size."""
-BEAM = 6
+BEAM = 4
 
 
 def shortlist(ctr: Floats, next_prob: Floats, constraints: Constraints) -> Ints:
@@ -45,6 +45,7 @@ def context_lists(
     boost = np.ones(short.shape)
     if constraints.boost is not None:
         boost[:] = np.take_along_axis(constraints.boost, short, axis=1)
+    slot_bias = slot_bias.take(np.arange(found.shape[2]), axis=0, mode="clip")
     odds = _odds_against(logits), _odds_against(effects), _odds_against(slot_bias)
     _search(constraints.tables, np.array(short, np.int64, order="C"), *odds, boost, max(BEAM, lists), found)
     return found
@@ -71,7 +72,7 @@ def _add_runners_up(tables: Ints, ctr: Floats, next_prob: Floats, short: Ints) -
         for slot in range(size):
             worth[short[request, slot]] = -1
         filled = size
-        for rank in range(rank_open(rules, worth, order, np.int64(EXTRA))):
+        for rank in range(rank_open(rules, worth, order, min(EXTRA, short.shape[1]))):
             if worth[order[rank]] >= 0:
                 short[request, filled] = order[rank]
                 filled += 1
@@ -145,18 +146,18 @@ def _beam_search(
         for parent in range(old, old + kept):
             path, prefix = paths[parent], shown[parent]
             for item in range(count):
-                if used[parent, item]:
-                    continue
                 click, stay = chances(
                     effects, slot_odds, path, slot, item, far[parent, 2 * item], far[parent, 2 * item + 1]
                 )
-                click *= boost[item]
-                worth = clicks[parent] + reach[parent] * (click + stay * below[slot + 1])
-                if (found == beam and not worth > worths[beam - 1]) or not allows(
-                    rules, prefix, slot, items[item]
-                ):
+                gained[parent, item], onward[parent, item] = click * boost[item], stay
+            for item in range(count):
+                worth = gained[parent, item] + onward[parent, item] * below[slot + 1]
+                worth = clicks[parent] + reach[parent] * worth
+                # One test rather than three, as the processor could predict none of them.
+                if used[parent, item] | ((found == beam) & (worth <= worths[beam - 1])):
                     continue
-                gained[parent, item], onward[parent, item] = click, stay
+                if not allows(rules, prefix, slot, items[item]):
+                    continue
                 found = min(found + 1, beam)
                 place = found - 1
                 while place > 0 and worth > worths[place - 1]:

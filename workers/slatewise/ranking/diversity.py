@@ -97,7 +97,7 @@ def _project_out(cholesky: Floats, slot: int, best: int, similarity: Floats, dis
 
 @kernel
 def _token_sets(tokens: Tokens, count: int) -> tuple[Ints, Floats, Ints]:
-    """Each item's distinct tokens as small numbers (0 pads), one over its norm, and a zero for each number."""
+    """Each item's distinct tokens as small numbers (0 pads), one over its norm, and a 0 for each number."""
     cells = 2
     while cells < 2 * count * tokens.shape[1]:
         cells *= 2

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from slatewise.arrays import Floats, Ints, kernel
-from slatewise.ranking.backtracking import follow
+from slatewise.ranking.backtracking import arrange
 from slatewise.ranking.slots import (
     COUNT,
     FEASIBLE,
@@ -69,9 +69,9 @@ def best_list(
     [2, 1]
     """
     clicks, onward, size = _checked(ctr, next_prob, size)
-    lists = np.empty((1, size), np.int32)
-    _optimum(_no_rules(clicks.shape[1], size), clicks, onward, *_reward(alpha, beta, depth), lists)
-    return lists[0]
+    places = np.zeros(clicks.shape)
+    _optimum(_no_rules(clicks.size, size), clicks, onward, *_reward(alpha, beta, depth), places)
+    return places[0].argsort()[:size].astype(np.int32)
 
 
 def beam_lists(
@@ -94,9 +94,9 @@ def best_lists(
     ctr: Floats, next_prob: Floats, constraints: Constraints, *, alpha: float, beta: float, depth: Depth
 ) -> Ints:
     """`best_list` for a batch. Under pins or spacing it is the allowed list that best follows the optimum."""
-    lists = constraints.blank_lists()
-    _optimum(constraints.tables, doubles(ctr), doubles(next_prob), *_reward(alpha, beta, depth), lists)
-    return lists
+    places = np.zeros(ctr.shape)
+    _optimum(constraints.tables, doubles(ctr), doubles(next_prob), *_reward(alpha, beta, depth), places)
+    return arrange(-places, constraints)
 
 
 def _checked(ctr: ArrayLike, next_prob: ArrayLike, size: int) -> tuple[Floats, Floats, int]:
@@ -228,16 +228,15 @@ def _beam_search(
 
 @kernel
 def _optimum(
-    tables: Ints, ctr: Floats, next_prob: Floats, alpha: float, beta: float, final: bool, lists: Ints
+    tables: Ints, ctr: Floats, next_prob: Floats, alpha: float, beta: float, final: bool, places: Floats
 ) -> None:
-    """Any set is best in descending order of gain / (1 - next), so sort once and choose the set.
+    """Number the open candidates: first the optimum for the slots without a pin, then the rest.
 
+    Any set is best in descending order of gain / (1 - next), so sort once and choose the set.
     `best[i, j]` is the most that j of the candidates from rank i on can earn.
     """
     width = tables.shape[2]
-    gain, urgency, best = np.empty(width), np.empty(width), np.empty((width, lists.shape[1] + 1))
-    order, preferred = np.empty(width, np.int64), np.empty(width, np.int64)
-    chosen = np.empty(width, np.int64)
+    gain, urgency, order = np.empty(width), np.empty(width), np.empty(width, np.int64)
     for request in range(len(tables)):
         rules, onward = tables[request], next_prob[request]
         for item in range(rules[HEAD, COUNT]):
@@ -247,23 +246,20 @@ def _optimum(
         wanted = 0
         for slot in range(rules[HEAD, SIZE]):
             wanted += rules[PIN, slot] < 0
+        best = np.empty((ranked + 1, wanted + 1))
         for rank in range(ranked, -1, -1):
             best[rank, 0] = alpha if final else 0.0
             for left in range(1, min(wanted, ranked - rank) + 1):
                 take = gain[order[rank]] + onward[order[rank]] * best[rank + 1, left - 1]
                 best[rank, left] = take if left == ranked - rank else max(take, best[rank + 1, left])
-        left, passed = wanted, wanted
+        left = wanted
         for rank in range(ranked):
             item = order[rank]
             if left > 0 and (
                 left == ranked - rank
                 or gain[item] + onward[item] * best[rank + 1, left - 1] >= best[rank + 1, left]
             ):
-                preferred[wanted - left] = item
+                places[request, item] = wanted - left
                 left -= 1
             else:
-                preferred[passed] = item
-                passed += 1
-        follow(rules, preferred[:ranked], chosen)
-        for slot in range(rules[HEAD, SIZE]):
-            lists[request, slot] = chosen[slot]
+                places[request, item] = wanted + rank

@@ -6,7 +6,7 @@ A path is a list as places on the shortlist. All odds are odds against.
 import numpy as np
 
 from slatewise.arrays import Floats, Ints, kernel
-from slatewise.ranking.slots import HEAD, PIN, SIZE, allows
+from slatewise.ranking.slots import HEAD, PIN, SIZE, allows, inner_kernel
 
 CLICK, NEXT = range(2)
 ADJACENT, SECOND, FAR = range(3)
@@ -19,16 +19,19 @@ LEAST_GAIN = 1e-4
 _SWAP, _SINK, _LIFT = range(3)
 
 
-@kernel
+@inner_kernel
 def chances(
     effects: Floats, slot_odds: Floats, path: Ints, slot: int, item: int, click: float, stay: float
 ) -> tuple[float, float]:
     """The chances of a click and of going on, from odds that lack only the slot and the two items above."""
     click *= slot_odds[slot, CLICK]
     stay *= slot_odds[slot, NEXT]
-    for distance in range(min(slot, FAR)):
-        click *= effects[path[slot - 1 - distance], item, distance, CLICK]
-        stay *= effects[path[slot - 1 - distance], item, distance, NEXT]
+    if slot >= 1:
+        click *= effects[path[slot - 1], item, ADJACENT, CLICK]
+        stay *= effects[path[slot - 1], item, ADJACENT, NEXT]
+    if slot >= 2:
+        click *= effects[path[slot - 2], item, SECOND, CLICK]
+        stay *= effects[path[slot - 2], item, SECOND, NEXT]
     return 1 / (1 + click), 1 / (1 + stay)
 
 
@@ -42,13 +45,13 @@ def improve(
     for slot in range(size):
         trial[slot], used[path[slot]] = path[slot], 1
     far = np.empty((count, 2))  # each item's odds, with the effects from three or more slots above `first`
-    below = np.zeros(size + 1)
+    below, scratch = np.zeros(size + 1), np.zeros(size + 1)
+    top = int(np.int64(0))  # a literal would compile `_earn` a second time
     for _ in range(SWEEPS):
         for item in range(count):
             far[item, CLICK], far[item, NEXT] = odds[item, CLICK], odds[item, NEXT]
-        _earn(effects, slot_odds, boost, far, path, np.int64(0), size, below, below)
+        _earn(effects, slot_odds, boost, far, path, top, size, below, below)
         least, reach, changed = LEAST_GAIN * below[0], 1.0, False
-        scratch = np.zeros(size + 1)
         for first in range(size):
             if reach * below[first] <= least:
                 break
@@ -89,7 +92,7 @@ def improve(
             break
 
 
-@kernel
+@inner_kernel
 def _earn(
     effects: Floats,
     slot_odds: Floats,
@@ -118,7 +121,7 @@ def _earn(
     return total
 
 
-@kernel
+@inner_kernel
 def _obeys(rules: Ints, items: Ints, path: Ints, first: int, shown: Ints) -> bool:
     """Whether a path that obeys the rules above `first` does so to the end."""
     for slot in range(len(path)):

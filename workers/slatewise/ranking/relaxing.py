@@ -1,13 +1,14 @@
 """Relaxing spacing and hold-back, by as little as it takes for a list to exist."""
 
+from bisect import bisect_left
+
 import numpy as np
 
-from slatewise.arrays import Floats, Ints, kernel
-from slatewise.ranking.backtracking import complete, fill_greedily
+from slatewise.arrays import Floats, Ints
+from slatewise.ranking.backtracking import descending, greedy_lists, search
 from slatewise.ranking.slots import (
     AT_MOST,
     BARRED,
-    COUNT,
     FEASIBLE,
     HEAD,
     HELD,
@@ -17,81 +18,64 @@ from slatewise.ranking.slots import (
     SIZE,
     SPACING,
     SPACINGS,
-    rank_open,
 )
 
 
-@kernel
-def settle(tables: Ints, unseen_for: Floats, loosened: Ints, given_back: Ints) -> None:
-    """Leave each table with a feasible list and no HELD candidate, and count what had to give way.
+def settle(tables: Ints, unseen_for: Floats) -> tuple[Ints, Ints]:
+    """Leave each table with a feasible list and no HELD candidate.
 
-    `unseen_for` is the time since each held candidate was seen, and infinite for the others.
+    `unseen_for` is the time since each held candidate was seen, and infinite for the others. Returns, for
+    each request, how many held candidates were given back and how many spacing rules were loosened.
     """
-    order, chosen = np.empty(tables.shape[2], np.int64), np.empty(tables.shape[2], np.int64)
-    for request in range(len(tables)):
+    given_back, loosened = np.zeros((2, len(tables)), np.int64)
+    lists = np.zeros((len(tables), tables.shape[2]), np.int32)
+    stuck = greedy_lists(tables, unseen_for, lists)
+    tables[:, FEASIBLE] = lists
+    for request in stuck:
         rules = tables[request]
-        size, count = rules[HEAD, SIZE], rules[HEAD, COUNT]
-        ranked = rank_open(rules, unseen_for[request], order, 2 * size)
-        if fill_greedily(rules, order[:ranked], np.int64(0), chosen):
-            _keep(rules, chosen)
-        else:
-            ranked = rank_open(rules, unseen_for[request], order, count)
-            loosened[request] = _loosen_spacing(rules, order[:ranked], chosen)
-            _spare_fewest(rules, order[:ranked], chosen)
-        for slot in range(size):
-            if rules[ROLE, rules[FEASIBLE, slot]] == HELD:
-                rules[ROLE, rules[FEASIBLE, slot]] = OPEN
-                given_back[request] += 1
-        for item in range(count):
-            if rules[ROLE, item] == HELD:
-                rules[ROLE, item] = BARRED
+        order = descending(rules, unseen_for[request])
+        loosened[request] = _loosen_spacing(rules, order)
+        given_back[request] = _give_back(rules, order)
+    roles = tables[:, ROLE]
+    roles[roles == HELD] = BARRED
+    return given_back, loosened
 
 
-@kernel
-def _loosen_spacing(rules: Ints, order: Ints, chosen: Ints) -> int:
+def _loosen_spacing(rules: Ints, order: Ints) -> int:
     """Raise each rule's limit to the least that can hold beside the earlier rules; count those raised."""
-    size, spacings = rules[HEAD, SIZE], rules[HEAD, SPACINGS]
-    if complete(rules, order, size, chosen):
-        _keep(rules, chosen)
+    size = rules.item(HEAD, SIZE)
+    if _keep_list(rules, order, spare=size):
         return 0
+
+    def holds(at_most: int) -> bool:
+        rules[row, AT_MOST] = at_most
+        return _keep_list(rules, order, spare=size)
+
     loosened = 0
-    for rule in range(spacings):
-        rules[HEAD, SPACINGS] = rule + 1
-        asked = rules[SPACING + rule, AT_MOST]
-        low, high = asked, size + 1  # `size` forbids nothing, so the last list found obeys it
-        limit = asked
-        while low < high:
-            rules[SPACING + rule, AT_MOST] = limit
-            if complete(rules, order, size, chosen):
-                _keep(rules, chosen)
-                high = limit
-            else:
-                low = limit + 1
-            limit = (low + high) // 2
-        rules[SPACING + rule, AT_MOST] = high
-        loosened += high > asked
+    for row in range(SPACING, SPACING + rules[HEAD, SPACINGS]):
+        rules[HEAD, SPACINGS] = row - SPACING + 1
+        asked = rules.item(row, AT_MOST)
+        if not holds(asked):
+            rules[row, AT_MOST] = bisect_left(range(size + 1), True, lo=asked + 1, key=holds)
+            loosened += 1
     return loosened
 
 
-@kernel
-def _spare_fewest(rules: Ints, order: Ints, chosen: Ints) -> None:
-    """Replace the feasible list by one with the fewest held candidates."""
-    low, high = np.int64(0), np.int64(0)
-    for slot in range(rules[HEAD, SIZE]):
-        high += rules[ROLE, rules[FEASIBLE, slot]] == HELD
-        low += rules[PIN, slot] < 0
-    for rank in range(len(order)):
-        low -= low > 0 and rules[ROLE, order[rank]] == OPEN
-    while low < high:
-        spare = (low + high) // 2
-        if complete(rules, order, spare, chosen):
-            _keep(rules, chosen)
-            high = spare
-        else:
-            low = spare + 1
+def _give_back(rules: Ints, order: Ints) -> int:
+    """Open the fewest held candidates that let a list exist, and count them."""
+    size = rules[HEAD, SIZE]
+    roles, feasible = rules[ROLE], rules[FEASIBLE, :size]
+    short_by = np.count_nonzero(rules[PIN, :size] < 0) - np.count_nonzero(roles[order] == OPEN)
+    counts = range(max(int(short_by), 0), np.count_nonzero(roles[feasible] == HELD))
+    bisect_left(counts, True, key=lambda spare: _keep_list(rules, order, spare))  # the last kept has fewest
+    needed = feasible[roles[feasible] == HELD]
+    roles[needed] = OPEN
+    return len(needed)
 
 
-@kernel
-def _keep(rules: Ints, chosen: Ints) -> None:
-    for slot in range(rules[HEAD, SIZE]):
-        rules[FEASIBLE, slot] = chosen[slot]
+def _keep_list(rules: Ints, order: Ints, spare: int) -> bool:
+    """Look for a list with at most `spare` held candidates, and keep it as the feasible one."""
+    found = search(rules, order, spare)
+    if found is not None:
+        rules[FEASIBLE, : len(found)] = found
+    return found is not None

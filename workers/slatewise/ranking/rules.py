@@ -1,5 +1,6 @@
 """Business rules: from the settings and each request to the tables that the searches obey."""
 
+import itertools
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -29,8 +30,6 @@ __all__ = ["RELAXED", "Constraints", "Rulebook", "arrange"]
 
 RELAXED = ("hold_back", "spacing", "pins")
 """The names that an answer's `relaxed` can hold, in the order in which the rules give way."""
-MAX_REQUEST_SPACINGS = 16
-"""Spacing rules of one request that are applied. Each costs the whole batch a row of its tables."""
 
 _NO_RULES = Rules()
 
@@ -62,15 +61,14 @@ class Rulebook:
             return Constraints(count, size, None, [[] for _ in requests], free, open_tables(count, size))
 
         spacings = [self._spacing + (request.rules or _NO_RULES).spacing for request in requests]
-        room = min(max(map(len, spacings), default=0), len(self._spacing) + MAX_REQUEST_SPACINGS)
-        tables = open_tables(count, size, room)
+        tables = open_tables(count, size, max(map(len, spacings), default=0))
         shape = (len(requests), int(count.max(initial=0)))
         boost, unseen_for = np.ones(shape, np.float32), np.full(shape, np.inf)
         gave_way = np.zeros((len(RELAXED), len(requests)), np.int64)
         given_back, loosened, unpinned = gave_way
         for row, request in enumerate(requests):
             rules, table = request.rules or _NO_RULES, tables[row]
-            index = dict(zip(request.item_ids, range(len(request.item_ids)), strict=True))
+            index = dict(zip(request.item_ids, itertools.count(), strict=False))
             hold_back = self._rules.hold_back if rules.hold_back is None else rules.hold_back
             if hold_back:
                 _hold_back(table[ROLE], unseen_for[row], index, histories[row], request.time, hold_back)
@@ -80,9 +78,8 @@ class Rulebook:
             for boosts in (self._rules.boosts, rules.boosts):
                 for item_id in index.keys() & boosts.keys() if boosts else ():
                     boost[row, index[item_id]] = boosts[item_id]
-        unapplied = _space(tables, spacings, attribute)
-        settle(tables, unseen_for, loosened, given_back)
-        loosened += unapplied
+        loosened += _space(tables, spacings, attribute)
+        gave_way[:2] += settle(tables, unseen_for)
 
         relaxed: list[list[str]] = [[] for _ in requests]
         for kind, row in np.argwhere(gave_way).tolist():
@@ -93,27 +90,29 @@ class Rulebook:
 
     def _bar(self, table: Ints, index: dict[str, int], rules: Rules, list_size: int) -> None:
         excluded = index.keys() & self._exclude
-        excluded.update(index.keys() & rules.exclude)
+        if rules.exclude:
+            excluded |= index.keys() & rules.exclude
         for item_id in excluded:
             table[ROLE, index[item_id]] = BARRED
         table[HEAD, SIZE] = min(list_size, len(index) - len(excluded))
 
     def _pin(self, table: Ints, index: dict[str, int], rules: Rules) -> tuple[int, int]:
         """Place the request's pins, then the settings'; count those lost, and the held items among them."""
-        standing = self._rules.pins
-        # Sorted, so that a contested slot goes to the earlier candidate whatever the encoding's order.
-        pins = sorted(
-            (item_id not in rules.pins, index[item_id], rules.pins.get(item_id, standing.get(item_id, 0)) - 1)
-            for item_id in index.keys() & standing.keys() | index.keys() & rules.pins.keys()
-        )
         lost = held = 0
-        for _, item, slot in pins:
-            role = table.item(ROLE, item)
-            if role == BARRED or not 0 <= slot < table.item(HEAD, SIZE) or table.item(PIN, slot) >= 0:
-                lost += 1
-            else:
-                held += role == HELD
-                table[ROLE, item], table[PIN, slot] = PINNED, item
+        for pins, overridden in ((rules.pins, _NO_RULES.pins), (self._rules.pins, rules.pins)):
+            if not pins:
+                continue
+            # Sorted, so that a contested slot goes to the earlier candidate whatever the encoding's order.
+            for item_id in sorted(index.keys() & pins.keys(), key=index.__getitem__):
+                if item_id in overridden:
+                    continue
+                item, slot = index[item_id], pins[item_id] - 1
+                role = table.item(ROLE, item)
+                if role == BARRED or not 0 <= slot < table.item(HEAD, SIZE) or table.item(PIN, slot) >= 0:
+                    lost += 1
+                else:
+                    held += role == HELD
+                    table[ROLE, item], table[PIN, slot] = PINNED, item
         return lost, held
 
 
@@ -128,14 +127,14 @@ def _hold_back(
     for activity in history:
         age = now - activity.time
         if age < seconds:
-            for item_id, seen in zip(activity.item_ids, activity.seen, strict=True):
-                if seen and item_id in index and age < unseen_for.item(item := index[item_id]):
+            for item_id in itertools.compress(activity.item_ids, activity.seen):
+                if item_id in index and age < unseen_for.item(item := index[item_id]):
                     roles[item], unseen_for[item] = HELD, age
 
 
 def _space(tables: Ints, spacings: list[list[Spacing]], attribute: Callable[[str], Tokens | None]) -> Ints:
-    """Write the spacing rules that can bind, and count for each request those that cannot be applied."""
-    unapplied = np.zeros(len(tables), np.int64)
+    """Write the spacing rules that can bind, and count for each request those whose attribute is unknown."""
+    unknown = np.zeros(len(tables), np.int64)
     columns: dict[str, Tokens | None] = {}
     # Requests mostly share their rules, so each rule is written for all of its requests at once.
     sharing: dict[tuple[int, str, int, int], list[int]] = {}
@@ -145,8 +144,8 @@ def _space(tables: Ints, spacings: list[list[Spacing]], attribute: Callable[[str
             if rule.attribute not in columns:
                 columns[rule.attribute] = attribute(rule.attribute)
             within = min(rule.within, size)
-            if columns[rule.attribute] is None or (rule.at_most < within and row == tables.shape[1]):
-                unapplied[request] += 1
+            if columns[rule.attribute] is None:
+                unknown[request] += 1
             elif rule.at_most < within:
                 sharing.setdefault((row, rule.attribute, rule.at_most, within), []).append(request)
                 row += 1
@@ -155,4 +154,4 @@ def _space(tables: Ints, spacings: list[list[Spacing]], attribute: Callable[[str
         tables[rows, row, : values.shape[1]] = values[rows]
         tables[rows, row, AT_MOST], tables[rows, row, WITHIN] = at_most, within
         tables[rows, HEAD, SPACINGS] += 1
-    return unapplied
+    return unknown

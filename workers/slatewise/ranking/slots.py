@@ -1,7 +1,6 @@
 """Which candidates a slot allows: the one test of the business rules that every search shares.
 
-Kernels read a request's rules from one integer table, since every further array would cost each call
-its reference counting. The table's rows:
+Kernels read a request's rules from one integer table, which is cheap to pass. Its rows:
 
     HEAD       the number of candidates, the list size and the number of spacing rules
     ROLE       for each candidate: OPEN, HELD, PINNED or BARRED
@@ -11,10 +10,12 @@ its reference counting. The table's rows:
 """
 
 from dataclasses import dataclass
+from typing import Any, cast
 
+import numba
 import numpy as np
 
-from slatewise.arrays import Array, Bools, Floats, Ints, kernel
+from slatewise.arrays import Array, Bools, Floats, Function, Ints
 
 HEAD, ROLE, PIN, FEASIBLE, SPACING = range(5)
 COUNT, SIZE, SPACINGS = range(3)
@@ -59,7 +60,16 @@ def doubles(values: Array) -> Floats:
     return np.array(values, np.float64, order="C")
 
 
-@kernel
+def inner_kernel(function: Function) -> Function:
+    """A kernel for inner loops. It may not allocate, and so need not count references to its arrays.
+
+    The counting is atomic, and costs several times what these functions do.
+    """
+    options: dict[str, Any] = {"error_model": "numpy", "forceinline": True, "_nrt": False}
+    return cast(Function, numba.njit(cache=True, nogil=True, **options)(function))
+
+
+@inner_kernel
 def allows(rules: Ints, above: Ints, slot: int, item: int) -> bool:
     """Whether `item`, which is not in `above[:slot]`, may follow it. A -1 there is an empty slot."""
     allowed = rules[PIN, slot] == item or (rules[PIN, slot] < 0 and rules[ROLE, item] < PINNED)
@@ -68,9 +78,9 @@ def allows(rules: Ints, above: Ints, slot: int, item: int) -> bool:
     return allowed
 
 
-@kernel
+@inner_kernel
 def crowds(rules: Ints, row: int, above: Ints, slot: int, item: int) -> bool:
-    """Whether `item` at `slot` would break the spacing rule in `row`, given the items above and pins below."""
+    """Whether `item` at `slot` would break the spacing rule in `row`, with the items above or pins below."""
     value, within = rules[row, item], rules[row, WITHIN]
     alike = 0
     for other in range(max(0, slot - within + 1), slot):
@@ -84,7 +94,7 @@ def crowds(rules: Ints, row: int, above: Ints, slot: int, item: int) -> bool:
     return (value != 0) & (most >= rules[row, AT_MOST])
 
 
-@kernel
+@inner_kernel
 def rank_open(rules: Ints, worth: Floats, order: Ints, keep: int) -> int:
     """Put in `order` the `keep` worthiest candidates that are neither pinned nor barred; say how many.
 
