@@ -14,6 +14,7 @@ from pydantic import (
     PositiveInt,
     SecretStr,
     ValidationError,
+    field_validator,
     model_validator,
 )
 from pydantic_settings import BaseSettings, SettingsConfigDict, SettingsError
@@ -186,8 +187,8 @@ class Ranking(Section):
     """How much `mmr` and `dpp` trade clicks for variety."""
     explore: Share = 0
     """The share of requests that get a random list, so that propensities can be logged."""
-    without: list[Literal["next", "optimum", "context", "prm", "dpwn", "prfm"]] = []
-    """Parts of `full` to switch off, to measure what each adds."""
+    without: list[Literal["pv", "next", "optimum", "context", "prm", "dpwn", "prfm", "streaming"]] = []
+    """Parts to switch off, to measure what each adds. Train again after `pv` or `streaming`."""
 
 
 class Arm(Section):
@@ -233,6 +234,11 @@ class Join(Section):
     """Seconds for which an interaction waits for its list."""
     max_open: PositiveInt = 500_000
     """Open windows that a join worker holds."""
+
+    @field_validator("weights")
+    @classmethod
+    def _in_lower_case(cls, weights: dict[str, float]) -> dict[str, float]:
+        return {kind.lower(): weight for kind, weight in weights.items()}
 
 
 class Prfm(Section):
@@ -327,13 +333,17 @@ def load_settings(workspace: Path | str = ".") -> Settings:
         settings = Settings(**tomllib.loads((root / FILE_NAME).read_text(encoding="utf-8-sig")))
     except FileNotFoundError:
         raise SlatewiseError(f"no {FILE_NAME} in {root}: run `slatewise init LOG` there first") from None
-    except (tomllib.TOMLDecodeError, UnicodeDecodeError, SettingsError) as error:
+    except (tomllib.TOMLDecodeError, OSError) as error:
         raise SlatewiseError(f"{FILE_NAME}: {error}") from None
+    except UnicodeDecodeError:
+        raise SlatewiseError(f"{FILE_NAME}: not valid UTF-8: save the file in that encoding") from None
+    except SettingsError as error:
+        raise SlatewiseError(f"a SLATEWISE_* variable for a table or list must be JSON: {error}") from None
     except ValidationError as error:
         raise SlatewiseError(_describe(error)) from None
     _anchor_paths(settings, root)
     if "://" not in settings.model.uri:
-        settings.model.uri = str(root / settings.model.uri)
+        settings.model.uri = str(root / os.path.expanduser(settings.model.uri))
     return settings
 
 
@@ -349,6 +359,6 @@ def _describe(error: ValidationError) -> str:
 def _anchor_paths(section: BaseModel, root: Path) -> None:
     for name, value in section:
         if isinstance(value, Path):
-            setattr(section, name, root / value)
+            setattr(section, name, root / os.path.expanduser(value))
         elif isinstance(value, BaseModel):
             _anchor_paths(value, root)

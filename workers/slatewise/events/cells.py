@@ -9,8 +9,8 @@ from slatewise.errors import BadEvent
 from slatewise.events.times import parse_time
 
 NULLS = frozenset({"", "NULL", "null", "\\N", "#N/A", "NaN", "nan", "<NA>"})
-NO_NUMBER = NULLS | {"NA", "N/A", "n/a", "na", "None", "none", "Null", "-"}
-"""In a column of text these could be meant: NA is Namibia."""
+NO_NUMBER = NULLS | {"NA", "N/A", "n/a", "None", "-", "#DIV/0!", "#VALUE!", "#REF!", "#NUM!"}
+"""In a column of text some of these could be meant: NA is Namibia."""
 
 FLAGS = {
     **dict.fromkeys(("1", "true", "t", "yes", "y"), True),
@@ -18,6 +18,7 @@ FLAGS = {
 }
 _WHOLE = re.compile(r"-?[0-9]+\.0+")
 _ROUNDED = re.compile(r"[0-9][.,][0-9]+[eE]\+[0-9]+")
+_ORNAMENTS = str.maketrans("\N{MINUS SIGN}", "-", "$€£¥\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}")
 _COMPACT_DATE = re.compile(r"((?:19|20)[0-9]{2})([01][0-9])([0-3][0-9])")
 
 
@@ -55,11 +56,18 @@ def to_flag(cell: Any, column: str) -> bool:
     return (to_number(cell, column, "1, 0, true or false") or 0) > 0
 
 
+def bare_number(cell: str) -> str:
+    """Without a currency sign, or the typography that a spreadsheet adds."""
+    return cell.replace("$", "") if cell.isascii() else cell.translate(_ORNAMENTS).strip()
+
+
 def to_number(cell: Any, column: str, expected: str = "a number") -> float | None:
     if cell is None or (isinstance(cell, str) and cell in NO_NUMBER):
         return None
     try:
-        number = float(cell.replace(",", ".") if isinstance(cell, str) else cell)
+        number = float(bare_number(cell).replace(",", ".") if isinstance(cell, str) else cell)
     except (TypeError, ValueError):
         raise BadEvent(f"{column}: {reprlib.repr(cell)} is not {expected}") from None
+    if math.isinf(number):
+        raise BadEvent(f"{column}: {reprlib.repr(cell)} is not finite")
     return None if math.isnan(number) else number

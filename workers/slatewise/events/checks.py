@@ -32,6 +32,7 @@ MAX_BOOST = 1e6
 MAX_NESTING = 8
 FLOAT32_MAX = 3.4e38
 _EXACT_IN_A_DOUBLE = 2**53
+_SAFE_LENGTHS = frozenset(range(1, MAX_ID_BYTES // 4 + 1))  # a character is at most 4 bytes
 
 E = TypeVar("E", bound=Event)
 
@@ -63,11 +64,11 @@ def _optional_id(field: str, value: str | int | None) -> str | None:
 def _ids(field: str, values: list[Any], limit: int, counted: str = "items") -> list[str]:
     _at_most(field, len(values), limit, counted)
     try:
-        longest = max(map(len, values), default=0)
+        lengths = set(map(len, values))
     except TypeError:  # integer ids
         values = list(map(str, values))
-        longest = max(map(len, values))
-    if longest * 4 > MAX_ID_BYTES or not all(values):  # a character is at most 4 bytes
+        lengths = set(map(len, values))
+    if not lengths <= _SAFE_LENGTHS:
         return [check_id(field, value) for value in values]
     return values
 
@@ -110,12 +111,12 @@ def usable_features(field: str, values: dict[str, Any]) -> dict[str, Any]:
     """Keep what can be a feature: a scalar or a flat list. Null means absent."""
     kept = {}
     for name, value in values.items():
-        if isinstance(value, list | dict):
-            _check_nesting(field, value, MAX_NESTING)
-        if isinstance(value, list):
-            kept[name] = [scalar for entry in value if (scalar := _scalar(entry)) is not None]
-        elif (scalar := _scalar(value)) is not None:
+        if (scalar := _scalar(value)) is not None:
             kept[name] = scalar
+        elif isinstance(value, (list, dict)):
+            _check_nesting(field, value, MAX_NESTING)
+            if isinstance(value, list):
+                kept[name] = [scalar for entry in value if (scalar := _scalar(entry)) is not None]
     return kept
 
 
@@ -157,12 +158,12 @@ def _candidates(event: Candidates) -> None:
     item_ids = _ids("item_ids", event.item_ids, MAX_CANDIDATES, "candidates")
     if event.scores:
         _one_each("scores", event.scores, item_ids)
-    if event.list_size < 0:
-        raise BadEvent("list_size: may not be negative")
+    if event.list_size < 0 or event.list_size % 1:
+        raise BadEvent("list_size: must be a whole number, and not negative")
     if event.list_size > MAX_LIST_SIZE:
         raise BadEvent(f"list_size: over the limit of {MAX_LIST_SIZE} slots")
     event.item_ids, event.scores = _distinct(item_ids, _finite("scores", event.scores))
-    event.list_size = min(event.list_size, len(event.item_ids))
+    event.list_size = min(int(event.list_size), len(event.item_ids))
     event.context = usable_features("context", event.context)
     if event.rules is not None:
         _rules(event.rules)

@@ -1,24 +1,36 @@
 """Columns as features. What a cell's text means is decided for its whole column, so types never mix."""
 
+import logging
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 import msgspec
 
-from slatewise.events.cells import FLAGS, NO_NUMBER, NULLS, to_id
+from slatewise.events.cells import FLAGS, NO_NUMBER, NULLS, bare_number, to_id
 from slatewise.events.rows import Rows
 
+logger = logging.getLogger(__name__)
+
 Convert = Callable[[Any], Any]
+_BATCH_ROWS = 4096
 
 
 @dataclass(frozen=True, eq=False)
 class _Spelling:
     pattern: re.Pattern[str]  # every cell of the column matches it...
     mark: str  # ...and at least one holds this
-    convert: Callable[[str], Any]
+    convert: Convert
     missing: frozenset[str] = NO_NUMBER
+    tidy: Callable[[str], str] = bare_number
+
+    def matches(self, cell: str) -> bool:
+        return bool(self.pattern.fullmatch(self.tidy(cell)))
+
+    def read(self, cell: str | None) -> Any:
+        return None if cell is None or cell in self.missing else self.convert(self.tidy(cell))
 
 
 def _array(cell: str) -> list[Any]:
@@ -32,22 +44,19 @@ def _array(cell: str) -> list[Any]:
 def _separated_by(mark: str) -> _Spelling:
     # Prose puts a space after its commas, and a range such as "[1,5)" has brackets.
     part = r"[^\s,;()\[\]][^,;()\[\]]*"
-    pattern = rf"[^{mark}]*|{part}({mark}{part})+" if mark != "|" else ".*"
     return _Spelling(
-        re.compile(pattern, re.DOTALL),
+        re.compile(".*" if mark == "|" else rf"[^{mark}]*|{part}({mark}{part})+", re.DOTALL),
         mark,
         lambda cell: [entry for part in cell.split(mark) if (entry := part.strip())],
-        NULLS,
+        missing=NULLS,
+        tidy=str,
     )
 
 
 _WHOLE = r"[-+]?(0|[1-9][0-9]{0,30})"  # a leading zero marks a code
+_REAL = rf"({_WHOLE}(\.[0-9]*)?|[-+]?\.[0-9]+)(e[-+]?[0-9]+)?|[-+]?inf(inity)?"
 _INTEGER = _Spelling(re.compile(_WHOLE), "", int)
-_FLOAT = _Spelling(
-    re.compile(rf"({_WHOLE}(\.[0-9]*)?|[-+]?\.[0-9]+)(e[-+]?[0-9]+)?|[-+]?inf(inity)?", re.I | re.A),
-    "",
-    float,
-)
+_FLOAT = _Spelling(re.compile(_REAL, re.I | re.A), "", float)
 _BOOLEAN = _Spelling(re.compile("true|false", re.I | re.A), "", lambda cell: FLAGS[cell.lower()])
 _DECIMAL_COMMA = _Spelling(
     re.compile(r"[-+]?(0|[1-9][0-9]*|[1-9][0-9]{0,2}(\.[0-9]{3})+)(,[0-9]+)?"),
@@ -59,57 +68,71 @@ _THOUSANDS = _Spelling(
     ",",
     lambda cell: float(cell.replace(",", "")),
 )
-_ARRAY = _Spelling(re.compile(r"\[[^()]*\]|\[\s*['\"].*\]", re.DOTALL), "", _array)
+_ARRAY = _Spelling(re.compile(r"\[[^()]*\]|\[\s*['\"].*\]", re.DOTALL), "", _array, tidy=str)
 _LISTS = [_ARRAY, *map(_separated_by, "|,;")]
 _ID_NAME = re.compile(r"(^|_)id$")
-_LIST_NAME = re.compile(r"tag|genre|categor|label|topic|keyword|_ids$|_list$")
+_LIST_NAME = re.compile(r"(^|_)(tags?|genres?|category|categories|labels?|topics?|keywords?|ids|list)$")
 
 
-def feature_converters(rows: Rows, columns: Sequence[int]) -> list[Convert]:
-    """Read the columns once, and give for each the function from a cell to a feature's value or None."""
-    names = [rows.names[column] for column in columns]
-    fitting = [_spellings(rows, name) for name in names]
-    marked: list[set[_Spelling]] = [set() for _ in names]
-    if columns:
-        for _, cells in rows.read(columns, quiet=True):
-            for index, cell in enumerate(cells):
-                if fitting[index] and isinstance(cell, str):
-                    fitting[index] = _narrow(fitting[index], marked[index], cell)
-    chosen = [
-        next((spelling for spelling in spellings if spelling in seen), None)
-        for spellings, seen in zip(fitting, marked, strict=True)
-    ]
-    return [_converter(name, spelling) for name, spelling in zip(names, chosen, strict=True)]
+class _Column:
+    """The spellings that fit all of a column's cells so far, likeliest first."""
 
+    def __init__(self, name: str, *, is_text: bool) -> None:
+        self.name = name
+        self.fitting = [_INTEGER, _FLOAT, _BOOLEAN] if is_text else []
+        if is_text and not _LIST_NAME.search(name):
+            self.fitting += [_DECIMAL_COMMA, _THOUSANDS]
+        self.fitting = [] if _ID_NAME.search(name) else self.fitting + _LISTS
+        self._marked: set[_Spelling] = set()
+        self._stray: str | None = None
 
-def _spellings(rows: Rows, name: str) -> list[_Spelling]:
-    """What the column may be, likeliest first."""
-    if _ID_NAME.search(name):
-        return []
-    if rows.separator is None:
-        return _LISTS
-    if _LIST_NAME.search(name):
-        return [_INTEGER, _FLOAT, _BOOLEAN, *_LISTS]
-    # Spreadsheets separate cells by semicolons in the countries that write a decimal comma.
-    with_commas = [_DECIMAL_COMMA, _THOUSANDS] if rows.separator == ";" else [_THOUSANDS]
-    return [_INTEGER, _FLOAT, _BOOLEAN, *with_commas, *_LISTS]
+    def see(self, cells: Sequence[Any]) -> None:
+        texts = {cell for cell in cells if isinstance(cell, str)}
+        was_numeric = _FLOAT in self.fitting
+        self.fitting = [one for one in self.fitting if all(map(one.matches, texts - one.missing))]
+        self._marked.update(
+            one for one in self.fitting if any(one.mark in cell for cell in texts - one.missing)
+        )
+        if was_numeric and _FLOAT not in self.fitting:
+            strays = [cell for cell in texts - NO_NUMBER if not _FLOAT.matches(cell)]
+            if 2 * len(strays) < len(texts - NO_NUMBER):
+                self._stray = min(strays)
 
+    def may_be(self, spelling: _Spelling) -> bool:
+        return spelling in self.fitting and spelling in self._marked
 
-def _narrow(spellings: list[_Spelling], marked: set[_Spelling], cell: str) -> list[_Spelling]:
-    kept = []
-    for spelling in spellings:
-        if cell not in spelling.missing:
-            if not spelling.pattern.fullmatch(cell):
-                continue
-            if spelling.mark in cell:
-                marked.add(spelling)
-        kept.append(spelling)
-    return kept
-
-
-def _converter(name: str, spelling: _Spelling | None) -> Convert:
-    if _ID_NAME.search(name):
-        return lambda cell: cell if isinstance(cell, list) else to_id(cell, name)
-    if spelling is None:
+    def converter(self, rows: Rows, *, decimal_comma: bool) -> Convert:
+        if _ID_NAME.search(self.name):
+            return lambda cell: cell if isinstance(cell, list) else to_id(cell, self.name)
+        if decimal_comma and _DECIMAL_COMMA in self.fitting and _INTEGER not in self.fitting:
+            return _DECIMAL_COMMA.read
+        for spelling in self.fitting:
+            if spelling is not _DECIMAL_COMMA and self.may_be(spelling):
+                return spelling.read
+        if self._stray:
+            logger.warning(
+                "%s: %s is read as text, as %.40r is not a number", rows.path, self.name, self._stray
+            )
         return lambda cell: None if isinstance(cell, str) and cell in NULLS else cell
-    return lambda cell: None if cell is None or cell in spelling.missing else spelling.convert(cell)
+
+
+def feature_converters(rows: Rows, indices: Sequence[int]) -> list[Convert]:
+    """Read the columns once, and give for each the function from a cell to a feature's value or None."""
+    if not indices:
+        return []
+    columns = [_Column(rows.names[index], is_text=rows.separator is not None) for index in indices]
+    unread = rows.read(indices, quiet=True)
+    while batch := [cells for _, cells in islice(unread, _BATCH_ROWS)]:
+        for column, cells in zip(columns, zip(*batch, strict=True), strict=True):
+            column.see(cells)
+    # Spreadsheets separate cells by semicolons in the countries that write a decimal comma.
+    decimal_comma = (
+        rows.separator == ";"
+        and any(column.may_be(_DECIMAL_COMMA) for column in columns)
+        and not any(map(_has_decimal_point, columns))
+    )
+    return [column.converter(rows, decimal_comma=decimal_comma) for column in columns]
+
+
+def _has_decimal_point(column: _Column) -> bool:
+    return column.may_be(_FLOAT) and {_INTEGER, _DECIMAL_COMMA}.isdisjoint(column.fitting)

@@ -81,6 +81,7 @@ def _impressions(
         raise SlatewiseError(f"{rows.path}: {table.click!r} is the outcome, so it cannot be a context column")
     context = list(zip(table.context, feature_converters(rows, context_columns), strict=True))
     owner = "request" if "request" in columns else "user"
+    day_numbers = None
     for number, cells in rows.read([*columns.values(), *context_columns]):
         try:
             by_role = dict(zip(columns, cells, strict=False))
@@ -92,7 +93,12 @@ def _impressions(
         except BadEvent as error:
             reading.reject(rows.place(number), error)
         else:
+            day_numbers = day_numbers is not False and 40_000 < row.time < 55_000  # 2009 to 2050, in days
             yield (name, -1 if owner == "request" else row.time // table.period * table.period), row
+    if day_numbers:
+        raise SlatewiseError(
+            f"{rows.path}: {names['time']} holds a spreadsheet's day numbers: save it as 2026-03-02 09:00:00"
+        )
 
 
 def _impression(cells: dict[str, Any], names: dict[str, str]) -> _Impression:

@@ -112,6 +112,8 @@ def _lenient(kind: type[Event]) -> type[Struct]:
         spelled: Any = field.type
         if field.name == "time":
             spelled = Time
+        elif field.name == "list_size":
+            spelled = int | float  # 10.0
         elif field.name == "rules":
             spelled = _lenient(Rules)
         elif field.name.endswith("_id"):

@@ -1,5 +1,6 @@
 """A log as JSON Lines, in Slatewise's format or Metarank's."""
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
@@ -10,6 +11,8 @@ from slatewise.events.checks import check_size, checked
 from slatewise.events.reading import NOT_UTF8, Reading
 from slatewise.events.timeline import UNDATED
 from slatewise.events.types import MAX_RECORD_BYTES, LogEvent
+
+_NOT_A_NUMBER = re.compile(rb'(":|[\[,]) ?-?(NaN|Infinity)[,\]}]')
 
 
 def read_lines(path: Path, reading: Reading) -> Iterator[LogEvent]:
@@ -49,6 +52,8 @@ def _hint(line: bytes) -> str | None:
         return NOT_UTF8
     if line.startswith(b"[") or line.strip() == b"{":
         return "a log holds one whole JSON object on each line: `jq -c` writes that"
+    if _NOT_A_NUMBER.search(line):
+        return "JSON has no NaN or Infinity: write null"
     if line[:1].isalpha():
         return "not JSON, and a table's name must end in .csv, .tsv or .parquet"
     return None

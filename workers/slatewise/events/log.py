@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from tempfile import gettempdir
 from typing import Self
 
 from rich.console import Console
 from rich.progress import Progress
 
+from slatewise.errors import SlatewiseError
 from slatewise.events import json_format
 from slatewise.events.catalog_table import read_catalog
 from slatewise.events.impressions import read_impressions
@@ -33,6 +35,9 @@ class Log:
                 for event in _read([Path(path) for path in paths], table, reading):
                     self._timeline.add(event)
             self._timeline.finish()
+        except OSError as error:  # the readers report their own, so this is the sort's
+            self.close()
+            raise SlatewiseError(f"cannot sort the log in {gettempdir()}: {error}. Set TMPDIR") from None
         except BaseException:
             self.close()
             raise

@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 RUN_BYTES = 128 << 20
-_BLOCK_ENTRIES = 256
+_BLOCK_BYTES = 256 << 10  # a merge holds one block of each run
 _ENTRY_OVERHEAD = 300  # the tuple and its keys, as Python objects
 
 Entry = tuple[Any, ...]
@@ -28,7 +28,7 @@ class Sorter:
 
     def add(self, entry: Entry) -> None:
         self._held.append(entry)
-        self._held_bytes += len(entry[-1]) + _ENTRY_OVERHEAD
+        self._held_bytes += _size(entry)
         if self._held_bytes > RUN_BYTES:
             self._spill()
 
@@ -49,8 +49,8 @@ class Sorter:
             self._runs.append([])
         self._last = entries[-1]
         offset = self._file.seek(0, os.SEEK_END)
-        for start in range(0, len(entries), _BLOCK_ENTRIES):
-            size = self._file.write(msgspec.msgpack.encode(entries[start : start + _BLOCK_ENTRIES]))
+        for block in _blocks(entries):
+            size = self._file.write(msgspec.msgpack.encode(block))
             self._runs[-1].append((offset, size))
             offset += size
 
@@ -58,3 +58,16 @@ class Sorter:
         for offset, size in run:
             self._file.seek(offset)
             yield from self._decoder.decode(self._file.read(size))
+
+
+def _size(entry: Entry) -> int:
+    return len(entry[-1]) + _ENTRY_OVERHEAD
+
+
+def _blocks(entries: list[Entry]) -> Iterator[list[Entry]]:
+    start = size = 0
+    for end, entry in enumerate(entries, 1):
+        size += _size(entry)
+        if size >= _BLOCK_BYTES or end == len(entries):
+            yield entries[start:end]
+            start, size = end, 0

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import closing
 from itertools import groupby
 from operator import itemgetter
+from typing import Any
 
 import msgspec
 
@@ -17,7 +18,7 @@ UNDATED = -1.0
 _KINDS = (Item, User, Candidates, Reranked, Interaction)  # in the order that they take at one instant
 _RANKS = {kind: rank for rank, kind in enumerate(_KINDS)}
 _REQUEST = _RANKS[Candidates]
-_DECODERS = [msgspec.msgpack.Decoder(kind) for kind in _KINDS]
+_DECODERS: list[msgspec.msgpack.Decoder[Any]] = [msgspec.msgpack.Decoder(kind) for kind in _KINDS]
 _DEFAULT_START = 946_684_800.0  # 2000-01-01, for a log with no time in it
 _CATALOG_LEAD = 86_400  # longer than any delay on the way to the feature store
 

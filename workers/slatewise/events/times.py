@@ -1,4 +1,4 @@
-"""Times in each spelling that events may use. Inside Slatewise a time is epoch seconds, to the microsecond."""
+"""Times in each spelling that events may use. Inside, a time is epoch seconds, to the microsecond."""
 
 import re
 import reprlib
@@ -50,6 +50,7 @@ def _from_date(text: str) -> float:
         moment = datetime.fromisoformat(text.upper().replace("/", "-").replace(" UTC", "Z"))
     except ValueError:
         raise BadEvent(
-            f"time: {reprlib.repr(text)} is not RFC 3339 (2026-03-02T09:00:00Z), epoch seconds or milliseconds"
+            f"time: {reprlib.repr(text)} is not RFC 3339 (2026-03-02T09:00:00Z) "
+            "or epoch seconds or milliseconds"
         ) from None
     return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
