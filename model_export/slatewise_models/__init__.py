@@ -1,1 +1,8 @@
 """All that imports TensorFlow: networks, training, export and the local model server."""
+
+import os
+
+# Read once, when TensorFlow loads. The networks are small, and oneDNN's set-up costs more than it saves.
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
+os.environ["KERAS_BACKEND"] = "tensorflow"

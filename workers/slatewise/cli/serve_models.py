@@ -34,8 +34,6 @@ def serve_models(
     key_pair = (key_file.read_bytes(), cert_file.read_bytes()) if key_file and cert_file else None
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("slatewise_models").setLevel(logging.INFO)
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
 
     from slatewise_models.server import serve

@@ -5,6 +5,7 @@ Checkpoints and model versions hold these numbers, so the hash is part of their 
 
 from collections.abc import Sequence
 from functools import cache
+from typing import cast
 
 import numpy as np
 
@@ -29,10 +30,17 @@ def tokens_of(keys: Keys) -> Tokens:
     return np.maximum(keys >> np.uint64(32), 1).astype(np.uint32)
 
 
-def user_tokens(user_ids: Sequence[str | None]) -> Tokens:
-    tokens = tokens_of(keys_of([user_id or "" for user_id in user_ids], salt_of("user_id")))
-    tokens[[not user_id for user_id in user_ids]] = 0
+def id_tokens(entity: str, ids: Sequence[str | None]) -> Tokens:
+    """0 where there is no id."""
+    if all(ids):
+        return tokens_of(keys_of(cast(Sequence[str], ids), salt_of(f"{entity}_id")))
+    tokens = id_tokens(entity, [id_ or "-" for id_ in ids])
+    tokens[[not id_ for id_ in ids]] = 0
     return tokens
+
+
+def user_tokens(user_ids: Sequence[str | None]) -> Tokens:
+    return id_tokens("user", user_ids)
 
 
 @kernel

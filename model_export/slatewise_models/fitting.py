@@ -1,0 +1,172 @@
+"""What each network is trained on, and to what loss."""
+
+from collections.abc import Callable
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from slatewise.arrays import Array, Floats, Ints, log_odds
+from slatewise.features.encoding import Encoding
+from slatewise.ranking.context import SLOT_BUCKETS, ContextModel
+from slatewise.ranking.dpwn import USER_INPUTS, slot_inputs
+from slatewise_models.descent import descend
+from slatewise_models.examples import Examples
+from slatewise_models.networks import Dpwn, Prm, ScoringNetwork
+
+# Deviations of the normal priors on the weights that single tokens own
+_EMBEDDING_PRIOR, _ID_PRIOR, _KERNEL_PRIOR = 0.1, 0.6, 0.1
+
+
+def _picker(columns: dict[str, Array]) -> Callable[[Any], dict[str, Any]]:
+    tensors = {name: tf.constant(column) for name, column in columns.items()}
+    return lambda examples: {name: tf.gather(tensor, examples) for name, tensor in tensors.items()}
+
+
+def _log_loss(part: dict[str, Any], logits: Any) -> Any:
+    outcome, known = tf.cast(part["outcome"], tf.float32), tf.cast(part["known"], tf.float32)
+    return known * tf.nn.sigmoid_cross_entropy_with_logits(outcome, logits)
+
+
+def _prior(weights: list[Any], deviation: float) -> Any:
+    return tf.add_n([tf.nn.l2_loss(weight.value) for weight in weights]) / deviation**2
+
+
+def fit_scoring(
+    examples: Examples, encoding: Encoding, attribute_codes: int, rng: np.random.Generator
+) -> ScoringNetwork:
+    """On seen slots. The slot is an input in training only; in serving it is held at the mean of those seen."""
+    lists, slots = np.nonzero(examples.labels.known[..., 0])
+    rows, (outcome, known) = examples.lists[lists, slots], (part[lists, slots] for part in examples.labels)
+    values = examples.rows["item_values"][rows]
+    network = ScoringNetwork(
+        len(encoding.user.vocabulary) + len(encoding.context.vocabulary),
+        attribute_codes,
+        len(encoding.item.vocabulary),
+        values.mean(axis=0, dtype=np.float64).astype(np.float32),
+        np.maximum(values[:200_000:3].std(axis=0), 0.05),
+    )
+    network(examples.inputs(rows[:1, None]))
+    usual = log_odds((outcome.sum(axis=0, where=known) + 1) / (known.sum(axis=0) + 2))
+    for head, logit in zip((network.click, network.next), usual, strict=True):
+        head.bias.assign([logit])
+        head.kernel.assign(0.1 * head.kernel)
+    buckets = SLOT_BUCKETS[slots]
+    shares = np.stack([np.bincount(buckets, head) / max(head.sum(), 1) for head in known.T], axis=1).astype(
+        np.float32
+    )
+    slot_bias = keras.Variable(np.zeros_like(shares))
+    pick = _picker(
+        {"item_values": values[:, None], "item_codes": examples.rows["item_codes"][rows, None], "list": lists}
+        | {"bucket": buckets, "outcome": outcome, "known": known}
+    )
+    pick_user = _picker(examples.users)
+
+    def losses(chosen: Any, training: bool) -> Any:
+        part = pick(chosen)
+        logits, _ = network(
+            pick_user(part["list"]) | {name: part[name] for name in ("item_values", "item_codes")}
+        )
+        bias = slot_bias.value - tf.reduce_sum(slot_bias.value * shares, axis=0)
+        return tf.reduce_sum(_log_loss(part, logits[:, 0] + tf.gather(bias, part["bucket"])), axis=1)
+
+    def penalty() -> Any:
+        embeddings = _prior([network.user_bag.table, network.item_bag.table], _EMBEDDING_PRIOR)
+        kernels = _prior(
+            [network.item_vector.kernel, network.hidden.kernel, network.user_vector.kernel], _KERNEL_PRIOR
+        )
+        return embeddings + kernels + _prior([network.id_bias.table], _ID_PRIOR)
+
+    held_out = examples.held_out[lists]
+    train, valid = np.flatnonzero(~held_out), np.flatnonzero(held_out)
+    descend(
+        "the scoring network",
+        [*network.trainable_variables, slot_bias],
+        losses,
+        train,
+        valid,
+        rng,
+        batch=512,
+        rate=4e-3,
+        penalty=penalty,
+    )
+    return network
+
+
+def score_rows(network: ScoringNetwork, examples: Examples) -> tuple[Floats, Floats]:
+    """Every row's logits and `pv`."""
+    rows = np.arange(len(examples.item_tokens))[:, None]
+    parts = [network(examples.inputs(part)) for part in np.array_split(rows, len(rows) // 50_000 + 1)]
+    logits, pv = (np.concatenate(column)[:, 0] for column in zip(*parts, strict=True))
+    return logits, pv
+
+
+def dpwn_inputs(examples: Examples, context: ContextModel, logits: Floats) -> dict[str, Array]:
+    """For the whole of each list as it was shown: one cut where the user left would give the label away."""
+    lists, present = examples.lists, examples.lists >= 0
+    related = context.related(examples.item_values, examples.item_tokens, lists, present.sum(axis=1))
+    in_context = context.correct(logits[lists], related)
+    return {
+        "logits": in_context,
+        "slots": slot_inputs(examples.rows["pv"][lists], in_context, related),
+        "user": examples.users["user_values"][:, :-1][:, :USER_INPUTS],
+        "present": present,
+    }
+
+
+def fit_dpwn(examples: Examples, inputs: dict[str, Array], rng: np.random.Generator) -> Dpwn:
+    network, size = Dpwn(), examples.lists.shape[1]
+    network({name: inputs[name][:1] for name in ("slots", "user", "present")})
+    pick = _picker(inputs | examples.labels._asdict())
+
+    def losses(chosen: Any, training: bool) -> Any:
+        part = pick(chosen)
+        present = part["present"]
+        if training:  # lists are served at other sizes than were logged, so a third are cut at random
+            present &= tf.range(size) <= tf.random.uniform([tf.shape(chosen)[0], 1], 0, 3 * size, tf.int32)
+        correction = network({"slots": part["slots"], "user": part["user"], "present": present})
+        return tf.reduce_sum(
+            _log_loss(part, part["logits"] + correction) * tf.cast(present, tf.float32)[..., None], [1, 2]
+        )
+
+    seen = examples.labels.known.any(axis=(1, 2))
+    train, valid = np.flatnonzero(seen & ~examples.held_out), np.flatnonzero(seen & examples.held_out)
+    descend("DPWN", network.trainable_variables, losses, train, valid, rng, batch=256, rate=3e-3)
+    return network
+
+
+def prm_inputs(examples: Examples, logits: Floats, heads: Ints) -> dict[str, Array]:
+    present = (heads >= 0).astype(np.float32)
+    return examples.inputs(heads) | {
+        "pv": examples.rows["pv"][heads],
+        "logit": logits[heads, 0],
+        "present": present,
+    }
+
+
+def fit_prm(
+    examples: Examples, attribute_codes: int, context: ContextModel, logits: Floats, rng: np.random.Generator
+) -> Prm:
+    """On lists that the scoring network never learned from, so their `pv` is out of fold.
+
+    The softmax runs over the slots that were seen. Their known slot bias is added, so that PRM does not take
+    a high place in the incoming order for quality.
+    """
+    network = Prm(attribute_codes)
+    network(prm_inputs(examples, logits, np.zeros((1, 2), np.int32)))
+    at = examples.head_lists[:, None], examples.head_slots, 0
+    seen = examples.labels.known[at] & (examples.head_slots >= 0)
+    clicked = examples.labels.outcome[at] & seen
+    useful = np.flatnonzero(clicked.any(axis=1) & (seen & ~clicked).any(axis=1))
+    offsets = np.where(seen, context.slot_bias[examples.head_slots, 0], -1e4).astype(np.float32)
+    pick = _picker(prm_inputs(examples, logits, examples.heads[useful]))
+    pick_labels = _picker({"offset": offsets[useful], "clicked": clicked[useful].astype(np.float32)})
+
+    def losses(chosen: Any, training: bool) -> Any:
+        labels, scores = pick_labels(chosen), network(pick(chosen), training=training)
+        return -tf.reduce_sum(labels["clicked"] * tf.nn.log_softmax(scores + labels["offset"]), axis=1)
+
+    valid, train = np.split(rng.permutation(len(useful)), [len(useful) // 4])
+    descend("PRM", network.trainable_variables, losses, train, valid, rng, batch=32, rate=5e-4)
+    return network

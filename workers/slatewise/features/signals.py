@@ -1,0 +1,217 @@
+"""What the ranker derives for each candidate: its upstream score, its counts, and its fit to the history.
+
+A fit asks how far the user's earlier items beat their expected clicks, among those that share a token
+with the candidate, lie near it in a number, or point the same way in a vector.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from slatewise.arrays import Array, Floats, Ints, Tokens, vector_kernel
+from slatewise.features.counts import CLICKERS, HORIZONS
+from slatewise.features.layout import Layout
+
+SCORE, RELATIVE_SCORE = 0, 1
+RATIOS = slice(2, 2 + HORIZONS)
+_COUNTS = slice(2, 2 + 2 * HORIZONS)
+_FIRST_FIT = _COUNTS.stop
+
+_ITEM_PRIOR = 3.0  # an item's ratio starts as if this many clicks had been expected, and had come
+_FIT_PRIOR = 3.0
+_BANDS = 12
+
+
+class Past(NamedTuple):
+    """The seen slots of all the batch's histories. Request b owns those from `starts[b]` to `starts[b + 1]`."""
+
+    starts: Ints
+    items: Ints
+    weights: Floats
+    expected: Floats
+
+
+def names(layout: Layout) -> list[str]:
+    horizons = ("short", "medium", "long")
+    counts = [f"{kind} {horizon}" for kind in ("click ratio", "evidence") for horizon in horizons]
+    shared = ["item", *layout.token_fields, "co-clicks"]
+    return [
+        *("score", "relative score", *counts, "user click ratio", "history"),
+        *(f"{kind} {name}" for name in shared for kind in ("fit", "overlap")),
+        *(f"fit {name}" for name in layout.value_fields),
+    ]
+
+
+def derive(
+    layout: Layout,
+    index: Ints,
+    scores: Floats,
+    tokens: Tokens,
+    values: Floats,
+    counts: Array,
+    past: Past,
+    users: Tokens,
+) -> Floats:
+    """Shape (requests, candidates, signals), in the order of `names`."""
+    clicks, expected = counts["clicks"], counts["expected"]
+    ratios = np.log((clicks + _ITEM_PRIOR) / (expected + _ITEM_PRIOR))
+    by_item = np.concatenate([ratios, expected / (expected + 4 * _ITEM_PRIOR)], axis=1)
+    width = tokens.shape[1]
+    token_ends = [1, *(field.stop for field in layout.token_fields.values()), width + CLICKERS]
+    value_ends = [field.stop for field in layout.value_fields.values()]
+    shared = np.concatenate([tokens, counts["clickers"]], axis=1)
+    return _derive(
+        index,
+        scores,
+        by_item,
+        shared,
+        np.array(token_ends),
+        values,
+        np.array(value_ends, np.int64),
+        past,
+        users,
+    )
+
+
+@vector_kernel
+def _derive(
+    index: Ints,
+    scores: Floats,
+    by_item: Floats,
+    tokens: Tokens,
+    token_ends: Ints,
+    values: Floats,
+    value_ends: Ints,
+    past: Past,
+    users: Tokens,
+) -> Floats:
+    first_token, first_value = _FIRST_FIT + 2, _FIRST_FIT + 2 + 2 * len(token_ends)
+    signals = np.zeros((index.shape[0], index.shape[1], first_value + len(value_ends)), np.float32)
+    for request in range(len(index)):
+        count, mean = 0, 0.0
+        while count < index.shape[1] and index[request, count] >= 0:
+            mean += scores[request, count]
+            count += 1
+        start, end = past.starts[request], past.starts[request + 1]
+        items, candidates, out = past.items[start:end], index[request, :count], signals[request]
+        surprise, ratio = _surprise(items, past.weights[start:end], past.expected[start:end], by_item)
+        for at in range(count):
+            out[at, SCORE], out[at, RELATIVE_SCORE] = scores[request, at], scores[request, at] - mean / count
+            for column in range(2 * HORIZONS):
+                out[at, 2 + column] = by_item[candidates[at], column]
+            out[at, _FIRST_FIT], out[at, _FIRST_FIT + 1] = np.log(ratio), len(items) / (len(items) + 30.0)
+        if len(items):
+            _token_fit(out, first_token, candidates, items, surprise, tokens, token_ends, users[request])
+            _value_fit(out, first_value, candidates, items, surprise, values, value_ends)
+    return signals
+
+
+@vector_kernel
+def _surprise(items: Ints, weights: Floats, expected: Floats, by_item: Floats) -> tuple[Floats, float]:
+    """For each past slot: its clicks beyond those expected of this item and user, its variance, its click."""
+    surprise = np.empty((len(items), 3), np.float32)
+    clicks = due = _FIT_PRIOR
+    for at in range(len(items)):
+        surprise[at, 1] = expected[at] * np.exp(by_item[items[at], HORIZONS - 1])
+        surprise[at, 2] = weights[at] > 0
+        clicks += surprise[at, 2]
+        due += surprise[at, 1]
+    for at in range(len(items)):
+        chance = min(surprise[at, 1] * clicks / due, 0.95)
+        surprise[at, 0] = surprise[at, 2] - (weights[at] < 0) - chance
+        surprise[at, 1] = chance * (1 - chance)
+        surprise[at, 2] /= clicks
+    return surprise, clicks / due
+
+
+@vector_kernel
+def _token_fit(
+    out: Floats,
+    first: int,
+    candidates: Ints,
+    items: Ints,
+    surprise: Floats,
+    tokens: Tokens,
+    ends: Ints,
+    user: int,
+) -> None:
+    mask = 1023
+    while mask < 3 * len(items) * tokens.shape[1]:
+        mask = 2 * mask + 1
+    cells = np.zeros(mask + 1, np.int32)  # an entry's number; entry 0 stands for none, and stays all zero
+    held = np.zeros(len(items) * tokens.shape[1] + 1, np.uint32)
+    sums = np.zeros((len(held), 3), np.float32)
+    entries = 0
+    for at in range(len(items)):
+        for column in range(tokens.shape[1]):
+            token = tokens[items[at], column]
+            if token == 0 or token == user:
+                continue
+            cell = token & mask
+            while cells[cell] and held[cells[cell]] != token:
+                cell = (cell + 1) & mask
+            if not cells[cell]:
+                entries += 1
+                cells[cell], held[entries] = entries, token
+            for part in range(3):
+                sums[cells[cell], part] += surprise[at, part]
+    for entry in range(1, entries + 1):
+        sums[entry, 0] /= sums[entry, 1] + _FIT_PRIOR
+    for at in range(len(candidates)):
+        start = 0
+        for field in range(len(ends)):
+            fit = overlap = present = np.float32(0)
+            for column in range(start, ends[field]):
+                token = tokens[candidates[at], column]
+                if token == 0:
+                    break
+                cell = token & mask
+                while cells[cell] and held[cells[cell]] != token:
+                    cell = (cell + 1) & mask
+                fit += sums[cells[cell], 0]
+                overlap += sums[cells[cell], 2]
+                present += np.float32(1)
+            if fit or overlap:
+                out[at, first + 2 * field] = fit / np.sqrt(present)
+                out[at, first + 2 * field + 1] = overlap / present
+            start = ends[field]
+
+
+@vector_kernel
+def _value_fit(
+    out: Floats, first: int, candidates: Ints, items: Ints, surprise: Floats, values: Floats, ends: Ints
+) -> None:
+    start = 0
+    for field in range(len(ends)):
+        width = ends[field] - start
+        if width == 1:
+            bands = np.zeros((_BANDS, 2), np.float32)
+            for at in range(len(items)):
+                place = _band(values[items[at], start])
+                for band in range(max(int(place) - 1, 0), min(int(place) + 3, _BANDS)):
+                    nearness = 1 - abs(band - place) / 2
+                    bands[band, 0] += nearness * surprise[at, 0]
+                    bands[band, 1] += nearness * surprise[at, 1]
+            for band in range(_BANDS):
+                bands[band, 0] /= bands[band, 1] + _FIT_PRIOR
+            for at in range(len(candidates)):
+                place = _band(values[candidates[at], start])
+                low = int(place)
+                out[at, first + field] = bands[low, 0] + (place - low) * (bands[low + 1, 0] - bands[low, 0])
+        else:
+            taste, variance = np.zeros(width, np.float32), _FIT_PRIOR
+            for at in range(len(items)):
+                variance += surprise[at, 1]
+                for column in range(width):
+                    taste[column] += surprise[at, 0] * values[items[at], start + column]
+            for at in range(len(candidates)):
+                along = np.float32(0)
+                for column in range(width):
+                    along += taste[column] * values[candidates[at], start + column]
+                out[at, first + field] = along / (variance * np.sqrt(width))
+        start = ends[field]
+
+
+@vector_kernel
+def _band(score: float) -> float:
+    return min(max((score + 2.75) * 2, 0.0), _BANDS - 1.001)

@@ -1,0 +1,138 @@
+"""Ranks each request of a log from some time on, knowing only the events before it."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain
+
+import msgspec
+import numpy as np
+
+from slatewise.arrays import Bools, Floats, sigmoid
+from slatewise.events.log import Log
+from slatewise.events.types import Candidates, Feedback, Reranked, Served
+from slatewise.features.batch import Batch, gather
+from slatewise.features.keys import id_tokens
+from slatewise.features.store import Store
+from slatewise.features.table import KeyTable
+from slatewise.ranking.ranker import Ranker
+from slatewise.ranking.rules import Rulebook
+from slatewise.ranking.served import served
+from slatewise.replay.episodes import episodes
+from slatewise.replay.walk import Walk, logged_lists
+from slatewise.scoring.bundle import Bundle
+from slatewise.scoring.client import Predictor
+from slatewise.scoring.versions import Versions
+from slatewise.settings import Settings
+
+
+@dataclass
+class Step:
+    """Some requests, with the logged list and each strategy's. The arrays are the first version's."""
+
+    requests: list[Candidates]
+    logged: list[Reranked]
+    answers: dict[str, list[Reranked]]
+    batch: Batch
+    ctr: Floats
+    next: Floats
+    new_user: Bools
+    new_item: Bools
+
+
+def replay(
+    settings: Settings,
+    log: Log,
+    predictor: Predictor,
+    *,
+    start: float | None,
+    strategies: Sequence[str],
+    versions: Sequence[int] = (),
+    list_size: int | None = None,
+    frozen: bool = False,
+) -> Iterator[Step | Feedback]:
+    """Steps, and later each of their requests' feedback. With several versions, answers are named `full@3`."""
+    bundles = [Versions(settings.model).load(version) for version in versions or [None]]
+    first = -math.inf if start is None else start
+    # Each version has features and a learner of its own. The walks keep pace, as steps depend on the log alone.
+    walks = [
+        _Replay(settings, bundle, predictor, first, strategies, list_size).run(log, frozen)
+        for bundle in bundles
+    ]
+    for outcomes in zip(*walks, strict=True):
+        if len(bundles) > 1 and isinstance(outcomes[0], Step):
+            outcomes[0].answers = {
+                f"{name}@{bundle.version}": answers
+                for bundle, step in zip(bundles, outcomes, strict=True)
+                for name, answers in step.answers.items()  # type: ignore[union-attr]
+            }
+        yield outcomes[0]
+
+
+class _Replay:
+    def __init__(
+        self,
+        settings: Settings,
+        bundle: Bundle,
+        predictor: Predictor,
+        start: float,
+        strategies: Sequence[str],
+        list_size: int | None,
+    ) -> None:
+        self._settings, self._bundle, self._start, self._list_size = settings, bundle, start, list_size
+        self._rankings = {name: settings.ranking.model_copy(update={"strategy": name}) for name in strategies}
+        self._catalog = Store(settings.features).catalog
+        self._walk = Walk(settings, bundle.encoding, self._catalog.ttls(), bundle.manifest.seed)
+        self._ranker = Ranker(settings.model, bundle, predictor, self._walk.learner)
+        self._rulebook = Rulebook(settings.rules)
+        self._old_users: set[str | None] = set()
+        self._old_items: set[str] = set()
+
+    def run(self, log: Log, frozen: bool) -> Iterator[Step | Feedback]:
+        events = episodes(self._settings, log, self._catalog, self._bundle.manifest.features)
+        for outcome in self._walk.run(events, self._serve, pause=max(self._start, log.start), freeze=frozen):
+            if isinstance(outcome, Step) or (outcome and outcome.served.time >= self._start):
+                yield outcome
+
+    def _serve(self, requests: list[Candidates], logged: list[Reranked]) -> tuple[Step | None, list[Served]]:
+        if self._list_size is not None:
+            requests = [msgspec.structs.replace(request, list_size=self._list_size) for request in requests]
+        batch, shown = (
+            gather(requests, self._walk.features, self._bundle.encoding),
+            logged_lists(requests, logged),
+        )
+        if requests[0].time < self._start:
+            self._old_users.update(request.user_id for request in requests)
+            self._old_items.update(chain.from_iterable(answer.item_ids for answer in logged))
+            return None, served(self._bundle, batch, shown)
+        scored = self._ranker.score(batch, self._settings.ranking)
+        constraints = self._rulebook.constrain(requests, batch.attribute, batch.histories)
+        answers = {
+            name: self._ranker.answers(
+                batch, constraints, self._ranker.choose(scored, constraints, ranking), name
+            )
+            for name, ranking in self._rankings.items()
+        }
+        chances = sigmoid(scored.pool.logits)
+        new_user = np.array([request.user_id not in self._old_users for request in requests])
+        step = Step(
+            requests,
+            logged,
+            answers,
+            batch,
+            chances[..., 0],
+            chances[..., 1],
+            new_user,
+            self._new_items(batch),
+        )
+        return step, served(self._bundle, batch, shown, scored, self._walk.learner.version)
+
+    def _new_items(self, batch: Batch) -> Bools:
+        return (self._old_tokens.find(batch.item_tokens[:, 0]) < 0)[batch.index] & (batch.index >= 0)
+
+    @cached_property
+    def _old_tokens(self) -> KeyTable:
+        table = KeyTable(len(self._old_items) + 1, "replay")
+        table.insert(id_tokens("item", list(self._old_items)))
+        return table
