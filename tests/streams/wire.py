@@ -20,7 +20,7 @@ from slatewise.streams.transport import Broker, Pump
 
 
 def eventually(condition, seconds=90, what=None):
-    """The first true value of `condition`. The limit is far off, so that a busy machine does not fail a test."""
+    """The first true value of `condition`. The limit is far off, for the sake of a busy machine."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, f"waited {seconds} s for {what or condition}"
@@ -51,7 +51,15 @@ class Wire:
         self.settings, self.codec = settings, Codec(settings.kafka.encoding)
         self.cluster = connect(settings.kafka)
         create_topics(settings, self.cluster)
-        self.writer = Writer(settings, self.cluster, max_request_size=5_000_000)
+        self._open()
+
+    def reconnect(self):
+        """After a broker's restart, so that the test's own clients are not what is being tested."""
+        Wire.close(self)
+        self._open()
+
+    def _open(self):
+        self.writer = Writer(self.settings, self.cluster, max_request_size=5_000_000)
         self.admin = KafkaAdminClient(**self.cluster.blocking_options)
         self._tails = {}
 

@@ -15,9 +15,9 @@ commands = typer.Typer()
 
 
 class Role(StrEnum):
-    rerank = "rerank"
-    join = "join"
-    learn = "learn"
+    RERANK = "rerank"
+    JOIN = "join"
+    LEARN = "learn"
 
 
 @commands.command()

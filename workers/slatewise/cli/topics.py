@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from slatewise.cli.options import Logs, SkipBad, Until, open_log, time_option
 from slatewise.errors import SlatewiseError
 
 if TYPE_CHECKING:
@@ -29,21 +30,15 @@ def topics() -> None:
 
 
 @commands.command()
-def publish(
-    logs: Annotated[list[Path], typer.Argument(metavar="LOG...", help="Logs or tables of events.")],
-    skip_bad: Annotated[bool, typer.Option("--skip-bad", help="Skip lines that cannot be read.")] = False,
-) -> None:
+def publish(logs: Logs, skip_bad: SkipBad = False) -> None:
     """Send a log's catalog, candidates and interactions to the topics."""
-    from slatewise.events.log import Log
     from slatewise.streams import logs as topic_logs
 
     settings = _settings()
-    with Log(logs, settings.table, skip_bad=skip_bad) as log:
+    with open_log(logs, settings, skip_bad) as log:
         sent = topic_logs.publish(settings, log)
-    catalog = sent["item"] + sent["user"]
-    print(
-        f"Sent {sent['candidates']:,} requests, {sent['interaction']:,} interactions and {catalog:,} catalog events."
-    )
+    requests, interactions, catalog = sent["candidates"], sent["interaction"], sent["item"] + sent["user"]
+    print(f"Sent {requests:,} requests, {interactions:,} interactions and {catalog:,} catalog events.")
 
 
 @commands.command()
@@ -51,7 +46,7 @@ def dump(
     start: Annotated[
         str | None, typer.Option("--from", metavar="TIME", help="The earliest event time.")
     ] = None,
-    until: Annotated[str | None, typer.Option(metavar="TIME", help="Only events before this time.")] = None,
+    until: Until = None,
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="A file, or a .gz. Unset: stdout.")
     ] = None,
@@ -59,7 +54,7 @@ def dump(
     """Write the catalog, candidates, lists and interactions on the topics as a log, without repeats."""
     from slatewise.streams import logs as topic_logs
 
-    count = topic_logs.dump(_settings(), output, _time("--from", start), _time("--until", until))
+    count = topic_logs.dump(_settings(), output, time_option("--from", start), time_option("--until", until))
     print(f"Wrote {count:,} events.", file=sys.stderr)
 
 
@@ -80,7 +75,11 @@ def dead_letters(
     from slatewise.events.times import format_time
     from slatewise.streams import dead_letters as letters
 
-    settings, start, choosing = _settings(), _time("--from", since), cause is not None or record or since
+    settings, start, choosing = (
+        _settings(),
+        time_option("--from", since),
+        cause is not None or record or since,
+    )
     chosen = (
         letter
         for letter in letters.read_dead_letters(settings)
@@ -120,12 +119,3 @@ def _settings() -> "Settings":
     from slatewise.settings import load_settings
 
     return with_running_services(load_settings(), Path())
-
-
-def _time(option: str, text: str | None) -> float | None:
-    from slatewise.events.times import parse_time
-
-    try:
-        return None if text is None else parse_time(text)
-    except SlatewiseError as error:
-        raise SlatewiseError(f"{option}: {error}") from None

@@ -66,7 +66,7 @@ class Client:
     def rerank(
         self, request: Candidates, timeout: float = 0.25, headers: Sequence[tuple[str, bytes]] = ()
     ) -> Reranked:
-        """The list for a request. If none comes in `timeout` seconds, the incoming order, marked `no_answer`."""
+        """A request's list, or after `timeout` seconds the incoming order, marked `no_answer`."""
         try:
             return self.send(request, headers).result(timeout)
         except BadEvent:

@@ -53,7 +53,7 @@ def publish(settings: Settings, events: Iterable[LogEvent]) -> Counter[str]:
 
 
 def _wait_for_workers(settings: Settings, cluster: Cluster, earlier: dict[str, int]) -> dict[str, int]:
-    """Wait until the round before this one has been read, as the broker would drop it. Gives this one's ends."""
+    """Wait until the last round is read, or the broker would drop it. Gives this round's ends."""
     topics, ends = settings.topics, {}
     readers = {"rerank": [topics.candidates], "route": [topics.interactions, topics.catalog]}
     for stage, inputs in readers.items():

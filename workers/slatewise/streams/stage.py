@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import TypeVar
+from typing import TypeAlias, TypeVar
 
 from aiokafka.structs import ConsumerRecord, OffsetAndMetadata, TopicPartition
 
@@ -20,7 +20,7 @@ from slatewise.telemetry import DEAD_LETTERS
 
 log = logging.getLogger(__name__)
 
-Record = ConsumerRecord
+Record: TypeAlias = ConsumerRecord
 Headers = Sequence[tuple[str, bytes | None]]
 Message = tuple[bytes | None, bytes, Headers]
 Commits = dict[TopicPartition, OffsetAndMetadata]

@@ -66,7 +66,7 @@ class Broker(Service):
         return await self._offsets.end_offsets(list(partitions))
 
     async def send(self, outbox: Mapping[tuple[str, int], list[Message]]) -> list[asyncio.Future]:
-        """Queue the records, and give a future for each batch: one for each record would cost more than it."""
+        """Queue the records, and give a future for each batch. One for each record would double the cost."""
         producer, now, deliveries = self._producer, int(time.time() * 1000), []
         for (topic, partition), messages in outbox.items():
             batch = producer.create_batch()

@@ -155,14 +155,14 @@ class _App(faust.App):
         self.finalize()
 
     @cached_property
-    def web(self) -> Web:  # type: ignore[override]
+    def web(self) -> Web:
         return _Web(self, self._listener)
 
 
 class _Web(Web):
     """Serves only our views, on a socket that is already bound: Faust cannot ask for a free port."""
 
-    default_blueprints = production_blueprints = debug_blueprints = optional_blueprints = ()  # type: ignore[assignment]
+    default_blueprints = production_blueprints = debug_blueprints = optional_blueprints = ()
 
     def __init__(self, app: faust.App, listener: socket.socket) -> None:
         super().__init__(app)
