@@ -132,6 +132,15 @@ def test_longest_list_gives_back_only_the_held_items_that_spacing_needs():
     assert (case.breaches(chosen), relaxed) == ((1, 70), ["hold_back"])
 
 
+def test_tangle_of_spacing_rules_on_the_longest_list_still_gives_a_list():
+    rng = np.random.default_rng(0)
+    values = {name: (rng.zipf(1.3, 2000) % 12 + 1).tolist() for name in "abc"}
+    spacing = [("abc"[rule % 3], 1 + rule // 3, 6 + 12 * rule) for rule in range(16)]
+    case = Case(2000, 200, pins={1999: 7}, spacing=spacing, values=values)
+    chosen, relaxed = incoming(case)
+    assert (len(set(chosen)), chosen[7], case.crowding(chosen)[0], relaxed) == (200, 1999, 1, ["spacing"])
+
+
 def test_search_that_runs_out_of_work_relaxes_the_rule_and_says_so(monkeypatch):
     case = Case(3, 3, spacing=[("a", 1, 2)], values={"a": [2, 1, 1]})
     assert incoming(case) == ([1, 0, 2], [])

@@ -25,10 +25,10 @@ from slatewise.ranking.slots import (
 
 BASE_WORK = 1_000_000
 WORK_PER_PAIR = 40
-"""A search gives up after `BASE_WORK` steps, and this many more for each candidate in each slot.
-
-A step is a look at a candidate or a slot. There has to be a limit: spacing on several attributes is NP-hard.
-"""
+SEARCHES = 4
+"""A search gives up after `BASE_WORK` steps and `WORK_PER_PAIR` more for each candidate in each slot, and
+all those of one `Finder` after `SEARCHES` times as many. A step is a look at a candidate or a slot.
+There has to be a limit: spacing on several attributes is NP-hard."""
 
 
 def arrange(worth: Floats, constraints: Constraints) -> Ints:
@@ -36,7 +36,7 @@ def arrange(worth: Floats, constraints: Constraints) -> Ints:
     lists, worth = constraints.blank_lists(), doubles(worth)
     for request in greedy_lists(constraints.tables, worth, lists):
         rules, size = constraints.tables[request], constraints.size[request]
-        found = search(rules, descending(rules, worth[request]), spare=0)
+        found = Finder(rules, worth[request]).find(spare=0)
         lists[request, :size] = rules[FEASIBLE, :size] if found is None else found
     return lists
 
@@ -48,19 +48,30 @@ def greedy_lists(tables: Ints, worth: Floats, lists: Ints) -> list[int]:
     return stuck.nonzero()[0].tolist()
 
 
-def descending(rules: Ints, worth: Floats) -> Ints:
-    """All the candidates that are neither pinned nor barred, worthiest first."""
-    order = np.empty(rules[HEAD, COUNT], np.int64)
-    return order[: rank_open(rules, worth, order, len(order))]
+class Finder:
+    """Complete searches of one request, whose rules may change between them, on one budget of work."""
 
+    def __init__(self, rules: Ints, worth: Floats) -> None:
+        order = np.empty(rules[HEAD, COUNT], np.int64)
+        self.rules = rules
+        self.order = order[: rank_open(rules, worth, order, len(order))]
+        self._pairs = len(self.order) * rules.item(HEAD, SIZE)
+        self._limit = BASE_WORK + WORK_PER_PAIR * self._pairs
+        self._left = SEARCHES * self._limit
 
-def search(rules: Ints, order: Ints, spare: int) -> Ints | None:
-    """The first allowed list, by `order`, with at most `spare` held candidates, if one can be found."""
-    chosen = np.empty(rules[HEAD, SIZE], np.int64)
-    if _fill_greedily(rules, order, spare, chosen):
-        return chosen
-    work = np.array([BASE_WORK + WORK_PER_PAIR * len(order) * len(chosen)])
-    return chosen if _backtrack(rules, order, *_classify(rules, order), spare, chosen, work) else None
+    def find(self, spare: int) -> Ints | None:
+        """The allowed list that best follows the worth, with at most `spare` held candidates, if found."""
+        rules, order = self.rules, self.order
+        if self._left < 0 and rules[HEAD, SPACINGS]:  # without spacing the greedy list is sure and quick
+            return None
+        chosen = np.empty(rules[HEAD, SIZE], np.int64)
+        self._left -= self._pairs * rules.item(HEAD, SPACINGS)
+        if _fill_greedily(rules, order, spare, chosen):
+            return chosen
+        work = np.array([self._limit])
+        found = _backtrack(rules, order, *_classify(rules, order), spare, chosen, work)
+        self._left -= self._limit - work.item()
+        return chosen if found else None
 
 
 @kernel

@@ -5,7 +5,7 @@ from bisect import bisect_left
 import numpy as np
 
 from slatewise.arrays import Floats, Ints
-from slatewise.ranking.backtracking import descending, greedy_lists, search
+from slatewise.ranking.backtracking import Finder, greedy_lists
 from slatewise.ranking.slots import (
     AT_MOST,
     BARRED,
@@ -32,27 +32,28 @@ def settle(tables: Ints, unseen_for: Floats) -> tuple[Ints, Ints]:
     stuck = greedy_lists(tables, unseen_for, lists)
     tables[:, FEASIBLE] = lists
     for request in stuck:
-        rules = tables[request]
-        order = descending(rules, unseen_for[request])
-        loosened[request] = _loosen_spacing(rules, order)
-        given_back[request] = _give_back(rules, order)
+        finder = Finder(tables[request], unseen_for[request])
+        loosened[request] = _loosen_spacing(finder)
+        given_back[request] = _give_back(finder)
     roles = tables[:, ROLE]
     roles[roles == HELD] = BARRED
     return given_back, loosened
 
 
-def _loosen_spacing(rules: Ints, order: Ints) -> int:
+def _loosen_spacing(finder: Finder) -> int:
     """Raise each rule's limit to the least that can hold beside the earlier rules; count those raised."""
-    size = rules.item(HEAD, SIZE)
-    if _keep_list(rules, order, spare=size):
+    rules = finder.rules
+    size, spacings = rules.item(HEAD, SIZE), rules.item(HEAD, SPACINGS)
+    if _keep_list(finder, spare=size):
         return 0
 
     def holds(at_most: int) -> bool:
         rules[row, AT_MOST] = at_most
-        return _keep_list(rules, order, spare=size)
+        return _keep_list(finder, spare=size)
 
-    loosened = 0
-    for row in range(SPACING, SPACING + rules[HEAD, SPACINGS]):
+    rules[HEAD, SPACINGS] = loosened = 0
+    _keep_list(finder, spare=size)  # to fall back on, should the work run out
+    for row in range(SPACING, SPACING + spacings):
         rules[HEAD, SPACINGS] = row - SPACING + 1
         asked = rules.item(row, AT_MOST)
         if not holds(asked):
@@ -61,21 +62,22 @@ def _loosen_spacing(rules: Ints, order: Ints) -> int:
     return loosened
 
 
-def _give_back(rules: Ints, order: Ints) -> int:
+def _give_back(finder: Finder) -> int:
     """Open the fewest held candidates that let a list exist, and count them."""
+    rules = finder.rules
     size = rules[HEAD, SIZE]
     roles, feasible = rules[ROLE], rules[FEASIBLE, :size]
-    short_by = np.count_nonzero(rules[PIN, :size] < 0) - np.count_nonzero(roles[order] == OPEN)
+    short_by = np.count_nonzero(rules[PIN, :size] < 0) - np.count_nonzero(roles[finder.order] == OPEN)
     counts = range(max(int(short_by), 0), np.count_nonzero(roles[feasible] == HELD))
-    bisect_left(counts, True, key=lambda spare: _keep_list(rules, order, spare))  # the last kept has fewest
+    bisect_left(counts, True, key=lambda spare: _keep_list(finder, spare))  # the last kept has fewest
     needed = feasible[roles[feasible] == HELD]
     roles[needed] = OPEN
     return len(needed)
 
 
-def _keep_list(rules: Ints, order: Ints, spare: int) -> bool:
+def _keep_list(finder: Finder, spare: int) -> bool:
     """Look for a list with at most `spare` held candidates, and keep it as the feasible one."""
-    found = search(rules, order, spare)
+    found = finder.find(spare)
     if found is not None:
-        rules[FEASIBLE, : len(found)] = found
+        finder.rules[FEASIBLE, : len(found)] = found
     return found is not None

@@ -74,7 +74,7 @@ def allows(rules: Ints, above: Ints, slot: int, item: int) -> bool:
     """Whether `item`, which is not in `above[:slot]`, may follow it. A -1 there is an empty slot."""
     allowed = rules[PIN, slot] == item or (rules[PIN, slot] < 0 and rules[ROLE, item] < PINNED)
     for row in range(SPACING, SPACING + rules[HEAD, SPACINGS]):
-        allowed &= not crowds(rules, row, above, slot, item)
+        allowed = allowed and not crowds(rules, row, above, slot, item)
     return allowed
 
 
