@@ -4,6 +4,7 @@ A policy is the logged order, which always comes first, or a strategy.
 """
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from msgspec import Struct, structs
@@ -102,7 +103,7 @@ class Ledger:
         places = place_of[rows[:, None], picks]
         places[:, 0] = np.where(slots < sizes[:, :1], slots, -1)
         self._count_items(step, picks)
-        facts = {
+        facts: dict[str, Any] = {
             "user": keys_of([request.user_id or f"\0{request.request_id}" for request in requests]),
             "time": np.array([request.time for request in requests]),
             "arm": np.array([self.arms.setdefault(a.arm, len(self.arms)) for a in step.logged], np.int32),

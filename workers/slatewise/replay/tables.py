@@ -94,8 +94,8 @@ def _model(report: Report) -> Table:
         )
         note = (
             f"Per list, from a click-and-reach model fitted on {fit.lists:,} replayed lists. Each is "
-            f"judged by a fit to other users. The model {scores}. Its log loss is {fit.log_loss:.4f}, against "
-            f"{fit.baseline_log_loss:.4f} for one constant rate."
+            f"judged by a fit to other users. The model {scores}. Its log loss is {fit.log_loss:.4f}, "
+            f"against {fit.baseline_log_loss:.4f} for one constant rate."
         )
     return _scores(report, "Under a separate click model", note, ["model_clicks", "model_depth"])
 

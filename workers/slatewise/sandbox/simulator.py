@@ -60,10 +60,10 @@ class ShopConfig:
 class _Traits(NamedTuple):
     """Items as one user meets them, before any effect of the list. The last axis is the item."""
 
-    click: Floats
-    next: Floats
-    category: Ints
-    log_price: Floats
+    click: Array
+    next: Array
+    category: Array
+    log_price: Array
 
 
 class Shop:
