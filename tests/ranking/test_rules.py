@@ -1,4 +1,5 @@
 from itertools import permutations
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -139,6 +140,13 @@ def test_tangle_of_spacing_rules_on_the_longest_list_still_gives_a_list():
     case = Case(2000, 200, pins={1999: 7}, spacing=spacing, values=values)
     chosen, relaxed = incoming(case)
     assert (len(set(chosen)), chosen[7], case.crowding(chosen)[0], relaxed) == (200, 1999, 1, ["spacing"])
+
+
+def test_warm_up_reaches_the_backtracking_search(monkeypatch):
+    backtrack = Mock(wraps=backtracking._backtrack.__call__)
+    monkeypatch.setattr(backtracking, "_backtrack", backtrack)
+    Rulebook.warm_up()
+    backtrack.assert_called()
 
 
 def test_search_that_runs_out_of_work_relaxes_the_rule_and_says_so(monkeypatch):

@@ -88,6 +88,13 @@ class Rulebook:
         size = tables[:, HEAD, SIZE].astype(np.int32)
         return Constraints(count, size, boost if (boost != 1).any() else None, relaxed, free, tables)
 
+    @staticmethod
+    def warm_up() -> None:
+        """Load the backtracking kernels, which otherwise wait for the first request that meets a dead end."""
+        rules = Rules(spacing=[Spacing(attribute="alike", at_most=1, within=2)])
+        request = Candidates(request_id="warm-up", item_ids=["a", "b"], time=0, rules=rules)
+        Rulebook(settings.Rules()).constrain([request], lambda _: np.ones((1, 2), np.uint32), [[]])
+
     def _bar(self, table: Ints, index: dict[str, int], rules: Rules, list_size: int) -> None:
         excluded = index.keys() & self._exclude
         if rules.exclude:
