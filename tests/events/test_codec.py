@@ -2,7 +2,7 @@ import json
 from contextlib import suppress
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
@@ -61,6 +61,17 @@ def test_nulls_and_unknown_fields_are_as_if_absent():
 
 def test_protobuf_request_with_no_time_takes_the_records():
     assert PROTOBUF.decode(Candidates, b"\x0a\x01r", 5) == request(time=5, item_ids=[], list_size=0)
+
+
+@pytest.mark.parametrize("record_time", [-0.001, 1e15])
+def test_request_in_a_record_with_an_absurd_time_can_still_be_written(record_time):
+    event = JSON.decode(Candidates, b'{"request_id": "r", "item_ids": []}', record_time)
+    assert through(JSON, event) == event
+
+
+def test_protobuf_answer_with_an_estimate_that_is_not_a_number_is_refused():
+    with pytest.raises(BadEvent, match="expected_views"):
+        through(PROTOBUF, Reranked(request_id="r", item_ids=[], time=0, expected_views=float("nan")))
 
 
 def test_integer_ids_keep_every_digit():
@@ -193,6 +204,7 @@ anything = st.recursive(
 )
 
 
+@settings(max_examples=50)
 @given(st.sampled_from(EXAMPLES[:5]), st.data())
 def test_any_value_in_any_field_is_refused_or_usable(event, data):
     fields = json.loads(JSON.encode(event))

@@ -194,6 +194,8 @@ def _reranked(event: Reranked) -> None:
         _one_each("propensities", event.propensities, item_ids)
     for chance in event.propensities:
         _within("propensities", chance, 0, 1)
+    _finite("expected_clicks", [event.expected_clicks or 0])
+    _finite("expected_views", [event.expected_views or 0])
     if event.model_version is not None:
         _within("model_version", event.model_version, 0, 2**63 - 1)
     event.item_ids, event.propensities = _distinct(item_ids, event.propensities)
