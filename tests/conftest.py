@@ -5,6 +5,8 @@ from slatewise.sandbox import services
 from slatewise.sandbox.certificates import self_signed
 from tests.needs import ROOT, installed, need
 
+pytest_plugins = ["tests.workspaces"]
+
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=["too_slow"]
 )

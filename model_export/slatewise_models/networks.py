@@ -127,20 +127,22 @@ class Dpwn(keras.Model):
 
     def __init__(self) -> None:
         super().__init__()
-        self.lstm = layers.Bidirectional(layers.LSTM(LSTM_UNITS, return_sequences=True, use_cudnn=False))
+        self.forward, self.backward = (layers.LSTM(LSTM_UNITS, return_sequences=True) for _ in range(2))
         self.mlp, self.out = layers.Dense(32, activation="relu"), layers.Dense(2, kernel_initializer="zeros")
 
     def call(self, inputs: Tensors) -> Any:
         slots = inputs["slots"]
         user = tf.repeat(inputs["user"][:, None], tf.shape(slots)[1], axis=1)
-        return self.out(self.mlp(tf.concat([self.lstm(slots, mask=inputs["present"]), slots, user], axis=2)))
+        sizes = tf.reduce_sum(tf.cast(inputs["present"], tf.int32), axis=1)
+        upward = tf.reverse_sequence(self.backward(tf.reverse_sequence(slots, sizes, 1)), sizes, 1)
+        return self.out(self.mlp(tf.concat([self.forward(slots), upward, slots, user], axis=2)))
 
     def arrays(self) -> dict[str, Array]:
         """The weights, as `slatewise.ranking.dpwn.Dpwn` takes them."""
         gates, dense = ("kernel", "recurrent", "bias"), ("kernel", "bias")
         parts = {
-            "forward": (self.lstm.forward_layer, gates),
-            "backward": (self.lstm.backward_layer, gates),
+            "forward": (self.forward, gates),
+            "backward": (self.backward, gates),
             "mlp": (self.mlp, dense),
             "out": (self.out, dense),
         }

@@ -8,7 +8,6 @@ from itertools import islice
 from pathlib import Path
 
 import keras
-import msgspec
 import numpy as np
 import tensorflow as tf
 
@@ -27,7 +26,7 @@ from slatewise.replay.episodes import Episode, episodes
 from slatewise.replay.walk import Walk
 from slatewise.scoring.bundle import ENTITIES, Bundle, Manifest
 from slatewise.scoring.model import Scorer
-from slatewise.scoring.own import Own, needed
+from slatewise.scoring.own import Own
 from slatewise.scoring.versions import Versions
 from slatewise.settings import Settings
 from slatewise_models import fitting
@@ -63,7 +62,7 @@ class _Training:
         self._settings, self._log, self._until, self._seed = settings, log, until, seed
         self._store, self._versions = Store(settings.features), Versions(settings.model)
         self._rng = np.random.default_rng(seed)
-        self._features = self._configured_features()
+        self._features = self._store.schema(settings.model.own)
         self._survey = Survey(settings, self._episodes(self._features, "Surveying the log"), log.requests)
 
     def run(self, force: bool) -> Trained:
@@ -182,19 +181,6 @@ class _Training:
     def _episodes(self, features: dict[str, list[Feature]], description: str) -> Iterator[Episode]:
         events = episodes(self._settings, self._log, self._store.catalog, features, self._until)
         return tracked(events, description)
-
-    def _configured_features(self) -> dict[str, list[Feature]]:
-        chosen, own = self._settings.features, self._settings.model.own
-        features = {
-            "item": self._store.features(chosen.item_views),
-            "user": self._store.features(chosen.user_views),
-        }
-        for entity, found in features.items():
-            raw = needed(own, entity) if own else set()
-            features[entity] = [
-                msgspec.structs.replace(feature, raw=feature.name in raw) for feature in found
-            ]
-        return features | {"context": [Feature(name, kind) for name, kind in sorted(chosen.context.items())]}
 
 
 def _blended(bundle: Bundle, examples: Examples) -> Floats:

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -35,6 +36,8 @@ def serve_models(
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("slatewise_models").setLevel(logging.INFO)
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    # TensorFlow imports Keras if it can. Serving has no use for it, and starts much sooner without.
+    sys.modules["keras"] = None  # type: ignore[assignment]
 
     from slatewise_models.server import serve
 

@@ -58,16 +58,9 @@ def init(
     }
     overrides = {"table": {key: value for key, value in table.items() if value}, "features": {"redis": redis}}
     settings = init_workspace(Path(), logs, overrides, skip_bad=skip_bad)
-    store, chosen = Store(settings.features), settings.features
-    kinds = {
-        "Item": {feature.name: feature.kind for feature in store.features(chosen.item_views)},
-        "User": {feature.name: feature.kind for feature in store.features(chosen.user_views)},
-        "Context": chosen.context,
-    }
-    for entity, features in kinds.items():
-        typer.echo(
-            f"{entity} features: {', '.join(f'{name} ({kind})' for name, kind in features.items()) or 'none'}"
-        )
+    for entity, features in Store(settings.features).schema(None).items():
+        listed = ", ".join(f"{feature.name} ({feature.kind})" for feature in features)
+        typer.echo(f"{entity.capitalize()} features: {listed or 'none'}")
     seen = "every slot counts as seen" if settings.join.all_seen else "exposures say what was seen"
     typer.echo(f"Interactions count for {settings.join.window:g} s after their list; {seen}.")
     typer.echo("Review feature_repo/features.toml and slatewise.toml, then run `slatewise train LOG`.")

@@ -47,7 +47,8 @@ def normal_scores(values: Floats, knots: Floats) -> Floats:
             low, high = max(above - 1, 0), min(above, KNOTS - 1)
             scores[row, column] = knots[column, 1, low]
             if high > low:
-                share = (value - knots[column, 0, low]) / (knots[column, 0, high] - knots[column, 0, low])
+                start = np.float64(knots[column, 0, low])  # a difference of two floats may not fit in one
+                share = (value - start) / (knots[column, 0, high] - start)
                 scores[row, column] += share * (knots[column, 1, high] - knots[column, 1, low])
     return scores
 

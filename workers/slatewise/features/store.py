@@ -11,6 +11,7 @@ from functools import cached_property
 import numpy as np
 from feast.protos.feast.types.Value_pb2 import Value
 from google.protobuf.timestamp_pb2 import Timestamp
+from msgspec.structs import replace
 
 from slatewise.arrays import Array
 from slatewise.errors import BadEvent, SlatewiseError, Unavailable
@@ -21,7 +22,7 @@ from slatewise.features.history import History, decode_history, encode_history, 
 from slatewise.features.layout import Feature, clean
 from slatewise.features.repository import TIME, Columns, Repository
 from slatewise.features.values import from_cell, to_value
-from slatewise.settings import Features
+from slatewise.settings import Features, OwnModel
 
 ITEMS, USERS = "item_features", "user_features"
 # A view and its one feature, whose name carries the format's version
@@ -73,6 +74,14 @@ class Store:
         return self.catalog.features(
             [name for name in references if name not in absent], self._settings.categorical
         )
+
+    def schema(self, own: OwnModel | None) -> dict[str, list[Feature]]:
+        """Each entity's features as the settings name them, marking those that a team's own model reads."""
+        settings, read = self._settings, own.inputs.values() if own else ()
+        return {
+            entity: [replace(each, raw=f"{entity}.{each.name}" in read) for each in self.features(views)]
+            for entity, views in (("item", settings.item_views), ("user", settings.user_views))
+        } | {"context": [Feature(name, kind) for name, kind in sorted(settings.context.items())]}
 
     @store_errors()
     def update_catalog(self, events: Sequence[Item | User]) -> None:

@@ -18,6 +18,7 @@ from slatewise.ranking.proposals import incoming_lists
 from slatewise.ranking.ranker import Choice, Ranker
 from slatewise.ranking.rules import Constraints, Rulebook
 from slatewise.ranking.served import listed, served
+from slatewise.scoring.bundle import Bundle
 from slatewise.scoring.client import ModelClient, Predictor
 from slatewise.scoring.versions import Versions
 from slatewise.settings import Ranking, Settings
@@ -32,6 +33,14 @@ _FEATURES, _SCORE, _CHOOSE = (STAGE_SECONDS.labels(stage) for stage in ("feature
 class _Version(NamedTuple):
     ranker: Ranker
     features: OnlineFeatures
+
+
+class Explanation(NamedTuple):
+    bundle: Bundle
+    ranking: Ranking
+    scored: Scored
+    constraints: Constraints
+    choice: Choice
 
 
 class Reranker:
@@ -72,13 +81,15 @@ class Reranker:
         _count([reranked for reranked, _ in answers.values()])
         return [answers[at] for at in range(len(requests))]
 
-    def explain(self, request: Candidates) -> tuple[Scored, Constraints, Choice, Ranking]:
+    def explain(self, request: Candidates) -> Explanation:
         """All that goes into one request's answer. A failing service raises."""
         [arm] = self._arms.split([request])
         (ranker, features), ranking = self._in_service[0], self._arms.rankings[arm]
         batch = gather([request], features, ranker.bundle.encoding)
         scored, constraints = ranker.score(batch, ranking), self._constrain(batch)
-        return scored, constraints, ranker.choose(scored, constraints, ranking), ranking
+        return Explanation(
+            ranker.bundle, ranking, scored, constraints, ranker.choose(scored, constraints, ranking)
+        )
 
     def refresh(self) -> None:
         """Move to the version that the pointer names, once the model server has it. Call it about every second."""
@@ -99,6 +110,7 @@ class Reranker:
         for ranking in self._arms.rankings.values():
             self._rank([request], ranking)
         self._degrade([request], "warm-up")
+        self._rulebook.warm_up()
 
     def _serve(self, version: int) -> None:
         bundle = self._versions.load(version)

@@ -36,6 +36,7 @@ def served(
     if scored:
         logits, blend = scored.model_logits[..., 0].take(cells), scored.blend.tolist()
         signals = scored.blend_signals.reshape(batch.index.size, -1).take(cells, axis=0)
+    declared = [feature.name for feature in bundle.encoding.context.layout.features]
     expected = bundle.encoding.slot_rates[: lists.shape[1]].tolist()
     return [
         Served(
@@ -45,7 +46,7 @@ def served(
             item_ids=item_ids,
             time=request.time,
             user_id=request.user_id,
-            context=request.context,
+            context={name: request.context[name] for name in declared if name in request.context},
             model_version=bundle.version,
             prfm_version=prfm_version,
             expected=expected[: (size := len(item_ids))],

@@ -72,7 +72,7 @@ def episodes(
     ]
     end = math.inf if until is None else until
     merged = heapq.merge(*histories, events, key=attrgetter("time"))
-    return _with_lists(takewhile(lambda event: event.time < end, merged), settings.join.window)
+    return with_lists(takewhile(lambda event: event.time < end, merged), settings.join.window)
 
 
 def _history(catalog: Repository, entity: str, view: str, names: Sequence[str]) -> Iterator[Item | User]:
@@ -87,7 +87,7 @@ def _history(catalog: Repository, entity: str, view: str, names: Sequence[str]) 
             )
 
 
-def _with_lists(events: Iterable[LogEvent], window: float) -> Iterator[Episode]:
+def with_lists(events: Iterable[LogEvent], window: float) -> Iterator[Episode]:
     """Holds each request back until its answer has come, or its window has passed."""
     held: deque[Episode] = deque()
     waiting: dict[str, Request] = {}

@@ -8,20 +8,31 @@ import numpy as np
 from slatewise.arrays import Array
 from slatewise.errors import SlatewiseError, Unavailable
 from slatewise.features.batch import Batch
-from slatewise.features.layout import clean
+from slatewise.features.layout import Feature, clean
 from slatewise.scoring.bundle import Bundle
 from slatewise.scoring.client import Predictor
 from slatewise.scoring.model import Scores, logits_of
 from slatewise.settings import OwnModel
 
-SOURCES = "item.NAME, user.NAME, context.NAME, item_id, user_id or score"
 
-
-def needed(settings: OwnModel, entity: str) -> set[str]:
-    """The names of the entity's features that the model reads."""
-    return {
-        source.partition(".")[2] for source in settings.inputs.values() if source.startswith(f"{entity}.")
-    }
+def input_types(
+    settings: OwnModel, predictor: Predictor, features: dict[str, list[Feature]]
+) -> dict[str, Any]:
+    """Each input's type and shape, once the settings are known to fit the signature and the features."""
+    inputs, outputs = predictor.signature(settings.signature, None)
+    if inputs.keys() != settings.inputs.keys():
+        raise SlatewiseError(f"model.own.inputs must name exactly these inputs: {', '.join(sorted(inputs))}")
+    for name in (settings.ctr, settings.next, settings.pv):
+        if name and name not in outputs:
+            raise SlatewiseError(f"model.own: there is no output {name!r}, only {', '.join(sorted(outputs))}")
+    known = [f"{entity}.{each.name}" for entity in ("item", "user") for each in features[entity] if each.raw]
+    for name, source in settings.inputs.items():
+        if source not in (*known, "item_id", "user_id", "score") and not source.startswith("context."):
+            raise SlatewiseError(
+                f"model.own.inputs.{name}: {source!r} is not one of the model version's features. "
+                "Use item.NAME, user.NAME, context.NAME, item_id, user_id or score, and train after a change"
+            )
+    return inputs
 
 
 class Own:
@@ -34,38 +45,15 @@ class Own:
         """The version that answered last."""
 
     @cached_property
-    def input_types(self) -> dict[str, Any]:
-        """Each input's type and shape, once the settings are known to fit the signature."""
-        inputs, outputs = self._client.signature(self._settings.signature, None)
-        if inputs.keys() != self._settings.inputs.keys():
-            raise SlatewiseError(
-                f"model.own.inputs must name exactly the model's inputs: {', '.join(sorted(inputs))}"
-            )
-        for name in self._outputs:
-            if name not in outputs:
-                raise SlatewiseError(
-                    f"model.own: the model has no output {name!r}, only {', '.join(sorted(outputs))}"
-                )
-        encoding = self._bundle.encoding
-        known = {"item_id", "user_id", "score"}
-        known |= {
-            f"{part.layout.entity}.{name}"
-            for part in (encoding.item, encoding.user)
-            for name in part.layout.raw
-        }
-        for name, source in self._settings.inputs.items():
-            if source not in known and not source.startswith("context."):
-                raise SlatewiseError(
-                    f"model.own.inputs.{name}: {source!r} is no feature of this version; use {SOURCES}"
-                )
-        return inputs
+    def _inputs(self) -> dict[str, Any]:
+        return input_types(self._settings, self._client, self._bundle.manifest.features)
 
     def score(self, batch: Batch) -> Scores:
         settings, manifest, real = self._settings, self._bundle.manifest, batch.index >= 0
         if not real.any():
             return Scores(np.zeros((*real.shape, 2), np.float32), None)
         inputs = {
-            name: self._input(batch, settings.inputs[name], *kind) for name, kind in self.input_types.items()
+            name: self._input(batch, settings.inputs[name], *kind) for name, kind in self._inputs.items()
         }
         reply, self.version = self._client.predict(inputs, self._outputs, signature=settings.signature)
         padded = {}

@@ -1,0 +1,249 @@
+"""The plain pipeline and Slatewise side by side, on Apache Kafka, Redis and the model server."""
+
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from itertools import islice
+from pathlib import Path
+
+import msgspec
+import psutil
+from rich.console import Console
+from rich.table import Table
+
+from benchmarks.kernels import lightgbm_seconds
+from benchmarks.load import cpu_of, drive
+from benchmarks.workspaces import command, with_keys, write_log
+from slatewise.features.store import Store
+from slatewise.features.workspace import init_workspace
+from slatewise.sandbox import services
+from slatewise.sandbox.process import Service
+from slatewise.sandbox.simulator import Shop, ShopConfig
+from slatewise.sandbox.stack import worker
+from slatewise.scoring.versions import Versions
+from slatewise.streams.admin import create_topics
+from slatewise.streams.cluster import connect
+
+STANDARD = ShopConfig(items=100_000, users=100_000, candidates=100, zipf=1.0, features=13, rate=200)
+COLD = ShopConfig(items=1_000_000, users=100_000, candidates=100, zipf=0, features=13)
+FLAT_OUT = 4000  # requests a second: more than the machine can take, so that batches are full
+SERVING = ("rerank", "models", "redis")
+PLOT = Path(__file__).parent / "results" / "latency.png"
+
+
+def run():
+    with tempfile.TemporaryDirectory() as directory, ExitStack() as stack:
+        bench = Bench(Path(directory), stack)
+        figures = {"replay_us": bench.replay(), "lightgbm_us": round(lightgbm_seconds() * 1e6)}
+        figures["plain"] = bench.plain()
+        figures["slatewise"] = bench.slatewise(figures["plain"]["flat_out"]["per_second"])
+        figures["cold"] = bench.cold()
+    figures["targets"] = targets(figures)
+    table = Table("Measure", "Measured", "Must reach", "Goal")
+    for name, row in figures["targets"].items():
+        table.add_row(name, *map(str, row))
+    Console(stderr=True).print(table)
+    plot(figures)
+    return figures
+
+
+class Bench:
+    def __init__(self, directory, stack):
+        self.directory, self.stack, self.shop = directory, stack, Shop(STANDARD, seed=11)
+        kafka = stack.enter_context(services.apache_kafka(directory / "kafka"))
+        self.redis = stack.enter_context(services.redis(directory / "redis"))
+        self.log = write_log(directory / "log.jsonl", self.shop.catalog(), self.shop.log(30_000))
+        overrides = {"features": {"redis": self.redis.address}, "kafka": {"brokers": kafka.address}}
+        settings = init_workspace(directory, [self.log], overrides)
+        command(directory, "train", self.log)
+        self.models = stack.enter_context(
+            services.model_server(directory / "models" / "slatewise", "slatewise")
+        )
+        self.settings = with_keys(settings, "model", server=self.models.address)
+        self.environment = {"SLATEWISE_MODEL__SERVER": self.models.address}
+        create_topics(self.settings, connect(self.settings.kafka))
+
+    def replay(self):
+        """CPU for each further list, from two runs of the command: reading, ranking, learning and the report."""
+        lengths, shop = (1000, 41_000), Shop(STANDARD, seed=11)
+        events = list(shop.log(lengths[1]))
+        cpu = []
+        for length in lengths:
+            log = write_log(self.directory / "replay.jsonl", events[: len(events) * length // lengths[1]])
+            cpu.append(command(self.directory, "replay", log, "--from", STANDARD.start)["cpu_s"])
+        return round((cpu[1] - cpu[0]) / (lengths[1] - lengths[0]) * 1e6)
+
+    def plain(self):
+        names = {"candidates": "plain-candidates", "reranked": "plain-reranked"}
+        settings = with_keys(self.settings, "topics", **names)
+        create_topics(settings, connect(settings.kafka))
+        environment = self.environment | {
+            f"SLATEWISE_TOPICS__{key.upper()}": name for key, name in names.items()
+        }
+        line = [sys.executable, "-m", "benchmarks.plain", self.directory]
+        with Service(
+            "plain",
+            line,
+            address="",
+            ready="is ready",
+            log=self.directory / "plain.log",
+            environment=environment,
+        ) as plain:
+
+            def measure(count, rate):
+                return self.measure(count, rate, {"rerank": [plain]}, settings, react=False)
+
+            measure(50, FLAT_OUT)
+            flat_out = measure(300, FLAT_OUT)
+            top = flat_out["per_second"]
+            return {
+                "flat_out": flat_out,
+                "curve": [
+                    measure(round(s * r * top), r * top) for s, r in ((12, 0.15), (20, 0.5), (10, 0.85))
+                ],
+            }
+
+    def slatewise(self, top):
+        """`top` is the plain pipeline's top rate."""
+        self.start("rerank")[0].stop()  # so that the next start finds its kernels compiled
+        started = time.perf_counter()
+        [rerank] = self.start("rerank")
+        figures = {"ready_s": round(time.perf_counter() - started, 1)}
+        join, learn = self.start("join", "learn")
+        workers = {"rerank": [rerank], "join": [join], "learn": [learn]}
+
+        def flat_out(count, **more):
+            self.settle(workers)
+            before = cpu_of(workers)
+            summary = self.measure(count, FLAT_OUT, workers | more)
+            self.settle(workers)  # the last windows close, and are learned from
+            after = cpu_of(workers)
+            summary["cpu_us"] |= {
+                name: round((after[name] - before[name]) / count * 1e6) for name in ("join", "learn")
+            }
+            return summary
+
+        self.measure(10_000, FLAT_OUT, workers)
+        figures["flat_out"] = flat_out(40_000)
+        figures["curve"] = [
+            self.measure(round(s * r * top), r * top, workers)
+            for s, r in ((20, 0.5), (8, 3), (8, 10), (8, 20), (8, 30))
+        ]
+        versions, first = Versions(self.settings.model), self.directory / "models" / "slatewise" / "1"
+        swap = self.measure(
+            round(200 * top), 10 * top, workers, midway=lambda: versions.add(first, promote=True)
+        )
+        figures["swap"] = swap | {"swapped": "model version 2 is in service" in rerank.log.read_text()}
+        four = [rerank, *self.start("rerank", "rerank", "rerank")]
+        self.measure(30_000, FLAT_OUT, workers)
+        figures["four_workers"] = flat_out(40_000, rerank=four)
+        for service in (*four, join, learn):
+            service.stop()
+        return figures
+
+    def cold(self):
+        """A million items, with no skew. Each is asked for once, so every look-up misses and fills the cache."""
+        shop, store = Shop(COLD, seed=11), Store(self.settings.features)
+        catalog = iter(shop.catalog()[STANDARD.items : COLD.items])
+        while chunk := list(islice(catalog, 5000)):
+            store.update_catalog(chunk)
+        requests = shop.requests(COLD.items // COLD.candidates)
+        for at, request in enumerate(requests):
+            requests[at] = msgspec.structs.replace(
+                request, item_ids=[f"i{n}" for n in range(at, COLD.items, len(requests))]
+            )
+        [rerank] = self.start("rerank")
+        summary = drive(
+            self.settings, requests, FLAT_OUT, self.counted({"rerank": [rerank]}), react=False
+        ).summary()
+        return summary | {"rerank_mb": psutil.Process(rerank.pid).memory_info().rss >> 20}
+
+    def start(self, *roles):
+        logs = [self.directory / f"{role}-{time.monotonic_ns()}.log" for role in roles]
+        started = [
+            worker(role, self.directory, log, self.environment) for role, log in zip(roles, logs, strict=True)
+        ]
+        with ThreadPoolExecutor() as pool:
+            return list(pool.map(self.stack.enter_context, started))
+
+    def settle(self, workers):
+        """Wait out the join's window, then until the workers are idle."""
+        time.sleep(self.settings.join.window + 3)
+        spent = 0
+        while (now := sum(cpu_of(workers).values())) > spent + 0.25:
+            spent = now
+            time.sleep(1)
+
+    def counted(self, workers):
+        return workers | {"models": [self.models], "redis": [self.redis]}
+
+    def measure(self, count, rate, workers, settings=None, **options):
+        requests = self.shop.requests(count)
+        return drive(settings or self.settings, requests, rate, self.counted(workers), **options).summary()
+
+
+def targets(figures):
+    """Each measure's (measured, must reach, goal)."""
+    plain, ours = figures["plain"], figures["slatewise"]
+
+    def cost(summary, names=SERVING):
+        """A degraded answer is a failure, not a fast list."""
+        return float("nan") if summary["failed"] else sum(summary["cpu_us"][name] for name in names)
+
+    base, live, held = cost(plain["flat_out"]), cost(ours["flat_out"]), plain["curve"][1]
+    rows = {
+        "Lists per CPU second, against the plain pipeline": (base / live, 40, 100),
+        "Rerank worker's CPU, against LightGBM's": (
+            cost(ours["flat_out"], ["rerank"]) / figures["lightgbm_us"],
+            0.5,
+            0.25,
+        ),
+        "p50 at half the plain top rate, against plain": (
+            ours["curve"][0]["p50_ms"] / held["p50_ms"],
+            0.25,
+            0.125,
+        ),
+        "p99 at half the plain top rate, against plain": (
+            ours["curve"][0]["p99_ms"] / held["p99_ms"],
+            0.25,
+            0.125,
+        ),
+        "p99 ms at 10 times that top rate, across a swap": (
+            ours["swap"]["p99_ms"],
+            "-",
+            plain["curve"][0]["p50_ms"],
+        ),
+        "Requests failed across the swap": (ours["swap"]["failed"], 0, 0),
+        "Lists per CPU second with a useless cache": (base / cost(figures["cold"]), 5, 15),
+        "Lists per CPU second in replay, against live": (live / figures["replay_us"], 1, 2),
+        "Join and learn CPU, against the plain pipeline's": (
+            cost(ours["flat_out"], ["join", "learn"]) / base,
+            0.05,
+            "-",
+        ),
+        "CPU with four rerank workers, against one": (cost(ours["four_workers"]) / live, 1.15, "-"),
+        "Rerank worker's MB with a million cached items": (figures["cold"]["rerank_mb"], 1000, "-"),
+        "Seconds until a rerank worker is ready": (ours["ready_s"], 10, "-"),
+    }
+    return {name: [round(measured, 3), *limits] for name, (measured, *limits) in rows.items()}
+
+
+def plot(figures):
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(6.4, 3.6), layout="constrained")
+    axes = figure.subplots()
+    for name, label, colour in (
+        ("plain", "Plain pipeline", "#b45309"),
+        ("slatewise", "Slatewise", "#1d4ed8"),
+    ):
+        curve = figures[name]["curve"]
+        for key, line in (("p50", "o-"), ("p99", "s--")):
+            points = [point["per_second"] for point in curve], [point[f"{key}_ms"] for point in curve]
+            axes.loglog(*points, line, color=colour, markersize=4, label=f"{label}, {key}")
+    axes.set(xlabel="Requests a second", ylabel="Kafka to Kafka (ms)")
+    axes.grid(which="both", alpha=0.2)
+    axes.legend(frameon=False, ncols=2, loc="best")
+    figure.savefig(PLOT, dpi=110)
