@@ -18,7 +18,8 @@ from tensorflow_serving.apis import get_model_status_pb2 as status_pb
 
 from slatewise.errors import SlatewiseError
 from slatewise.scoring import predict_pb2 as pb
-from slatewise.scoring.client import Refused
+from slatewise.scoring.client import TRANSPORT, Refused
+from slatewise.scoring.tensors import keep_freed_memory
 from slatewise_models.session import SavedModel
 from slatewise_models.versions import Versions, answer
 
@@ -26,7 +27,7 @@ _POLL_SECONDS = 0.5
 _GRACE_SECONDS = 10
 _THREADS = 8
 _OPTIONS = (
-    ("grpc.max_receive_message_length", 256 << 20),
+    *TRANSPORT,
     # By default a second server on the same port would silently share its connections.
     ("grpc.so_reuseport", 0),
 )
@@ -103,6 +104,7 @@ def serve(
     # Loading a version is mostly Python. These keep its hold on the interpreter, and the collector's, short.
     sys.setswitchinterval(0.0005)
     gc.freeze()
+    keep_freed_memory()
 
     versions = Versions(directory, keep)
     _poll(versions)

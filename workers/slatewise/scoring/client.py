@@ -40,10 +40,17 @@ _SERVICE = {
     "loadBalancingConfig": [{"round_robin": {}}],
     "methodConfig": [{"name": [{}], "retryPolicy": _RETRY}],
 }
+# For both ends. A call goes as one frame into a window that is already open, with no pings to size it.
+TRANSPORT = (
+    ("grpc.max_receive_message_length", 256 << 20),
+    ("grpc.http2.max_frame_size", 4 << 20),
+    ("grpc.http2.lookahead_bytes", 16 << 20),
+    ("grpc.http2.bdp_probe", 0),
+)
 _OPTIONS = (
+    *TRANSPORT,
     ("grpc.service_config", json.dumps(_SERVICE)),
     ("grpc.per_rpc_retry_buffer_size", 2 * PART_BYTES),
-    ("grpc.max_receive_message_length", 256 << 20),
     # The default backs off to two minutes, all of it spent degraded after the server is back.
     ("grpc.initial_reconnect_backoff_ms", 100),
     ("grpc.max_reconnect_backoff_ms", 1000),
@@ -85,6 +92,7 @@ class ModelClient:
     def __init__(self, settings: Model) -> None:
         if settings.server is None:
             raise SlatewiseError("model.server is not set: give TF Serving's gRPC host:port")
+        tensors.keep_freed_memory()
         self._settings = settings
         self._breaker = Breaker()
         self._channel = _connect(settings.server, settings.tls)

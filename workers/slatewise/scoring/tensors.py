@@ -96,6 +96,14 @@ def check_reply(reply: Mapping[str, Array], outputs: Iterable[str], rows: int) -
             raise ValueError(f"output {name} holds NaN or infinity")
 
 
+def keep_freed_memory() -> None:
+    """Make glibc reuse the buffers of large messages, where it would map and fault them in for each call.
+
+    It returns blocks to the kernel only above the size of the largest that it has freed, up to 32 MiB.
+    """
+    bytes(30 << 20)
+
+
 def _type(code: int) -> tuple[np.dtype[Any], str]:
     if code not in _TYPES:
         raise ValueError(f"TensorFlow's type number {code} is not supported")
