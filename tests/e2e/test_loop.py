@@ -3,6 +3,7 @@
 Workers are slow to start, so the tests share them, and each leaves them all running.
 """
 
+import json
 import random
 import shutil
 import time
@@ -20,6 +21,7 @@ from slatewise.features.keys import keys_of
 from slatewise.learning.checkpoint import Checkpoints
 from slatewise.learning.join import Join
 from slatewise.sandbox import services
+from slatewise.sandbox.stack import exit_status
 from slatewise.scoring.versions import Versions
 from tests.e2e.harness import WINDOW, Site, allowed, get, metric, reaction, slatewise
 from tests.needs import installed
@@ -98,7 +100,9 @@ def assert_as_undisturbed(site, learner, requests):
 
     item_ids = learner.counts.drain()[0]
     stored, replayed = site.store.read_counts(item_ids), learner.counts.read(keys_of(item_ids))
-    for field in ("time", "clicks", "expected"):
+    # A request that was answered twice may have had slots counted as seen on either list.
+    lists = len({(e.request_id, e.list_id) for e in events if isinstance(e, Served) and e.request_id in ids})
+    for field in ("time", "clicks", "expected") if lists == len(ids) else ("time", "clicks"):
         np.testing.assert_allclose(stored[field], replayed[field], rtol=1e-4, atol=1e-6)
 
 
@@ -255,6 +259,30 @@ def test_work_and_commits_resume_after_the_broker_restarts(site, servers):
     site.reconnect()
     requests += send_traffic(site, random.Random(3), 100)
     assert_as_undisturbed(site, learner, requests)
+
+
+def test_learner_that_cannot_save_exits_with_the_cause_and_the_weights_keep_serving(site):
+    site.settle()
+    [active] = [each for each in site.workers["learn"] if metric(each.address, "slatewise_learner_active")]
+    [standby] = [each for each in site.workers["learn"] if each is not active]
+    assert standby.stop() == 0
+    directory = Path(site.settings.model.uri, "prfm")
+    aside = directory.rename(directory.with_name("aside"))
+    directory.write_text("in the way")
+    try:
+        site.send(Item(item_id="i1", time=time.time()))
+        assert eventually(lambda: exit_status(active)) == 1
+    finally:
+        directory.unlink()
+        aside.rename(directory)
+    last = json.loads(active.log.read_text().splitlines()[-1])
+    assert (last["level"], "traceback" in last) == ("critical", False)
+    assert str(directory) in last["message"]
+    [answer] = site.ask(site.requests(1))
+    assert answer.degraded is None
+    assert answer.prfm_version != "0.0"
+    active.kill()
+    site.start()
 
 
 def test_wrong_password_gives_one_message_and_no_log_holds_a_secret(site, sasl):

@@ -85,6 +85,13 @@ def test_retried_request_is_labelled_on_the_list_that_was_echoed_or_else_exposed
     assert labels(*lists, event("click", "r", "a", list_id="second")).seen == [True, True, True]
 
 
+def test_click_keeps_its_place_in_activities_when_a_retry_turns_out_to_be_the_list_shown(join):
+    [before] = join.add(listed("r", "abc"), event("click", "r", "a", list_id="second"))
+    [after] = join.add(listed("r", "dab", list_id="second"))
+    assert (before.weights, after.weights) == ([1, 0, 0], [1, 0, 0, 0])
+    assert (after.item_ids, after.seen) == (list("abcd"), [True, False, False, True])
+
+
 def test_endless_lists_and_strays_stay_under_the_cap_and_no_list_is_lost():
     join, closed = new_join(max_open=10), []
     for number in range(100):
@@ -125,4 +132,11 @@ def test_any_order_of_arrival_with_repeats_gives_the_same_labels(lists, reaction
     for feedback in feedbacks:
         if any(feedback.seen):
             activity = latest[feedback.served.request_id]
-            assert (activity.seen, activity.weights) == (feedback.seen, feedback.weights)
+            assert seen_weights(activity.item_ids, activity) == seen_weights(
+                feedback.served.item_ids, feedback
+            )
+
+
+def seen_weights(item_ids, labelled):
+    slots = zip(item_ids, labelled.seen, labelled.weights, strict=True)
+    return {item: weight for item, seen, weight in slots if seen}

@@ -2,9 +2,12 @@
 
 from collections import Counter, OrderedDict
 from heapq import heappop, heappush
+from typing import Any
+
+from msgspec.structs import replace
 
 from slatewise import settings
-from slatewise.events.types import EXPOSURE, FORMAT, Activity, Feedback, Interaction, Served
+from slatewise.events.types import EXPOSURE, FORMAT, MAX_LIST_SIZE, Activity, Feedback, Interaction, Served
 from slatewise.learning.labels import label, shown_list
 
 MAX_EVENTS = 1000
@@ -111,7 +114,7 @@ class Windows:
         window.shown, window.seen, window.weights = shown, seen, weights
         if same or True not in seen:
             return None
-        return Activity(
+        activity = Activity(
             format=FORMAT,
             request_id=shown.request_id,
             user_id=shown.user_id,
@@ -121,6 +124,21 @@ class Windows:
             weights=weights,
             expected=shown.expected,
         )
+        return activity if shown is window.lists[0] else _in_first_places(activity, window.lists)
+
+
+def _in_first_places(activity: Activity, lists: list[Served]) -> Activity:
+    """Keep each item where the request's earlier activities had it: counts drop repeats by place."""
+    item_ids = list(dict.fromkeys(item for served in lists for item in served.item_ids))[:MAX_LIST_SIZE]
+    slots = {item: slot for slot, item in enumerate(activity.item_ids)}
+
+    def moved(values: list[Any], absent: Any) -> list[Any]:
+        return values and [values[slots[item]] if item in slots else absent for item in item_ids]
+
+    seen, weights = moved(activity.seen, False), moved(activity.weights, 0.0)
+    return replace(
+        activity, item_ids=item_ids, seen=seen, weights=weights, expected=moved(activity.expected, 0.0)
+    )
 
 
 class Join(Windows):

@@ -19,6 +19,9 @@ class _Lines(logging.StreamHandler):
     def filter(self, record: logging.LogRecord) -> bool:
         if (period := int(record.created // _PERIOD)) != self._period:
             self._period, self._counts = period, {}
+        # Faust's services log each start and stop, and a crash several times. Each begins so.
+        if record.getMessage().startswith("[^"):
+            return False
         kind = record.pathname, record.lineno
         self._counts[kind] = self._counts.get(kind, 0) + 1
         return self._counts[kind] <= _BURST
@@ -40,6 +43,3 @@ def log_as_json(role: str) -> None:
     logging.basicConfig(level=logging.WARNING, handlers=[_Lines(role)], force=True)
     logging.getLogger("slatewise").setLevel(logging.INFO)
     logging.captureWarnings(True)
-    # Faust logs a crash three times over. The worker reports it once, as it exits.
-    for name in ("faust", "mode"):
-        logging.getLogger(name).setLevel(logging.CRITICAL + 1)
