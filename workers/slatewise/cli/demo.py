@@ -1,6 +1,5 @@
 """`slatewise demo`."""
 
-import os
 import signal
 import tempfile
 from pathlib import Path
@@ -13,9 +12,6 @@ commands = typer.Typer()
 @commands.command()
 def demo() -> None:
     """Simulate a shop, train, start everything, stream traffic, show the results, and stop."""
-    # Settings meant for a real workspace must not send simulated traffic to real services.
-    for name in [name for name in os.environ if name.upper().startswith("SLATEWISE_")]:
-        del os.environ[name]
     for stop in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(stop, signal.default_int_handler)
 

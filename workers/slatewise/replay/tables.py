@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from slatewise.replay.intervals import Estimate
+from slatewise.replay.ledger import LOGGED
 from slatewise.replay.report import Report, Score
 
 
@@ -62,13 +63,13 @@ def _head_to_head(report: Report) -> list[Table]:
     figure = report.trust.figure
     if not figure:
         return []
+    rivals = list(dict.fromkeys(report.rivals.values()))
     rows = []
     for policy, scores in report.scores.items():
-        score = scores[figure]
-        rival = _difference(score.vs_rival)
-        against = [rival._replace(text=report.rivals.get(policy, ""))] if report.rivals else []
-        rows.append([Cell(policy), _interval(score), _difference(score.vs_logged), *against])
-    header = ["", title(figure, report.k), "Against logged", *(["Against"] if report.rivals else [])]
+        score, rival = scores[figure], report.rivals.get(policy)
+        gaps = [score.vs_logged, *(score.vs_rival if name == rival else None for name in rivals)]
+        rows.append([Cell(policy), _interval(score), *map(_difference, gaps)])
+    header = ["", title(figure, report.k), *(f"Against {name}" for name in (LOGGED, *rivals))]
     note = (
         f"Means over {'users' if report.per_user else 'lists'}, with 95% intervals. Differences are paired."
     )

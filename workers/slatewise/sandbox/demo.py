@@ -1,5 +1,6 @@
 """The whole system on a simulated shop: train, serve, measure the true gain, and follow a drift."""
 
+import os
 import subprocess
 import sys
 import time
@@ -11,10 +12,10 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from slatewise.arrays import Floats
 from slatewise.errors import SlatewiseError
 from slatewise.events.log import log_line
 from slatewise.events.types import Candidates, Item
-from slatewise.features.workspace import init_workspace
 from slatewise.sandbox.simulator import Shop, ShopConfig
 from slatewise.sandbox.stack import running_stack
 from slatewise.sandbox.traffic import Traffic
@@ -28,9 +29,10 @@ _ROUNDS, _ROUND_LISTS = 4, 1000
 _LOG = "shop.jsonl"
 # Minutes of the shop's time pass in a second, and every process shares a few cores.
 _SETTINGS = {
-    "features": {"max_age": 1, "deadline": 20},
-    "model": {"deadline": 20},
-    "prfm": {"capacity": 16_384},
+    "SLATEWISE_FEATURES__MAX_AGE": "1",
+    "SLATEWISE_FEATURES__DEADLINE": "20",
+    "SLATEWISE_MODEL__DEADLINE": "20",
+    "SLATEWISE_PRFM__CAPACITY": "16384",
 }
 
 
@@ -42,8 +44,18 @@ class Demo:
         self._catalog = self._shop.catalog()
 
     def run(self) -> None:
-        self._prepare()
-        self._say("Starting an in-memory Kafka broker, the model server and the three workers")
+        """Takes over this process's environment, which its children inherit."""
+        # Settings meant for a real workspace must not send simulated traffic to real services.
+        for name in [name for name in os.environ if name.upper().startswith("SLATEWISE_")]:
+            del os.environ[name]
+        os.environ.update(_SETTINGS, TMPDIR=str(self._directory), OPENBLAS_NUM_THREADS="1")
+        compiling = [sys.executable, "-m", "slatewise.sandbox.precompile"]
+        with subprocess.Popen(compiling, start_new_session=True) as compiler:
+            try:
+                self._prepare()
+            finally:
+                compiler.kill()
+        self._say("Starting an in-memory broker, the model server and three workers")
         with running_stack(self._directory) as stack, Client(stack.settings) as client:
             traffic = Traffic(self._shop, stack, client)
             self._say("Streaming requests, and the users' exposures and clicks")
@@ -65,11 +77,13 @@ class Demo:
         )
         with (self._directory / _LOG).open("wb") as file:
             file.writelines(map(log_line, [*self._catalog, *self._shop.log(_TRAINING_LISTS)]))
-        self._say("Inferring the features, and loading Feast on SQLite")
-        init_workspace(self._directory, [self._directory / _LOG], _SETTINGS)
-        self._say("Training. The first run also compiles the kernels")
-        if subprocess.run([sys.executable, "-m", "slatewise", "train", _LOG], cwd=self._directory).returncode:
-            raise SlatewiseError("training failed")
+        self._command("Inferring the features", "init")
+        self._command("Training, and on a first run compiling", "train")
+
+    def _command(self, step: str, name: str) -> None:
+        self._say(f"{step}: slatewise {name} {_LOG}")
+        if subprocess.run([sys.executable, "-m", "slatewise", name, _LOG], cwd=self._directory).returncode:
+            raise SlatewiseError(f"`slatewise {name}` failed")
 
     def _show_gain(self, requests: Sequence[Candidates], lists: Sequence[list[str]]) -> None:
         before, after = self._clicks(requests, _incoming(requests)), self._clicks(requests, lists)
@@ -98,9 +112,7 @@ class Demo:
     ) -> None:
         self._say("Tastes drift: every item's appeal shifts. Nothing is retrained")
         self._shop.drift(_DRIFT)
-        table = _table(
-            "Lists since", "Incoming order", "Lists from before", "Slatewise now", "Gain by learning"
-        )
+        table = _table("Lists since", "Incoming", "Pre-drift lists", "Live lists", "Gain by learning")
         for done in range(_ROUNDS + 1):
             traffic.visit(_ROUND_LISTS if done else 0)
             requests, lists = traffic.probe(probes)
@@ -112,7 +124,7 @@ class Demo:
             f"\nTrue clicks a list after the drift, on the same {len(probes)} requests:", table
         )
 
-    def _clicks(self, requests: Sequence[Candidates], lists: Sequence[list[str]]) -> np.ndarray:
+    def _clicks(self, requests: Sequence[Candidates], lists: Sequence[list[str]]) -> Floats:
         return np.array(list(map(self._shop.true_clicks, requests, lists)))
 
     def _say(self, step: str) -> None:
