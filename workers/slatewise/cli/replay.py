@@ -71,6 +71,7 @@ def replay(
     ] = False,
 ) -> None:
     """Rank a log's requests again, each knowing only the events before it, and compare the lists."""
+    from slatewise.scoring.versions import Versions
     from slatewise.settings import load_settings
 
     if bool(logs) == topics:
@@ -78,18 +79,15 @@ def replay(
     if until and not topics:
         raise SlatewiseError("--until goes with --topics")
     settings, start, end = load_settings(), time_option("--from", since), time_option("--until", until)
-    strategies, versions = (
-        _known(strategies or [settings.ranking.strategy]),
-        list(dict.fromkeys(versions or [])),
-    )
+    strategies = _known(strategies or [settings.ranking.strategy])
+    versions = list(dict.fromkeys(versions or [Versions(settings.model).current()]))
     _check_outputs([path for path in (json, lists, html) if path], logs or [])
 
     from slatewise.replay import run
     from slatewise.replay.ledger import Ledger, Options
     from slatewise.replay.report import build_report
-    from slatewise.scoring.versions import Versions
 
-    manifests = [Versions(settings.model).load(version).manifest for version in versions or [None]]  # type: ignore[list-item]
+    manifests = [Versions(settings.model).load(version).manifest for version in versions]
     if start is None:
         start = max((manifest.until for manifest in manifests if manifest.until is not None), default=None)
     ledger = Ledger(Options(k, list_size, shuffled, per_user))
@@ -104,11 +102,11 @@ def replay(
 
         from slatewise_models.offline import offline_predictor
 
-        predictor = stack.enter_context(offline_predictor(settings, versions or None))
+        # Left unnamed: importing TensorFlow keeps this frame alive, and a model that outlives it complains.
         records = run.replay(
             settings,
             log,
-            predictor,
+            stack.enter_context(offline_predictor(settings, versions)),
             start=start,
             strategies=strategies,
             versions=versions,

@@ -107,7 +107,8 @@ class Sample:
                 self._add(parts.pop())
 
     def _add(self, part: Lists) -> None:
-        part = part.take(part.lots < self._share)
+        if not (stays := part.lots < self._share).all():
+            part = part.take(stays)
         if len(part.rows) or not self._parts:
             self._parts.append(part)
             self._count, self._bytes = self._count + len(part.rows), self._bytes + part.size
