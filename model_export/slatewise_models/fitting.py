@@ -7,16 +7,19 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from slatewise.arrays import Array, Floats, Ints, log_odds
+from slatewise.arrays import Array, Floats, Ints
 from slatewise.features.encoding import Encoding
-from slatewise.ranking.context import SLOT_BUCKETS, ContextModel
+from slatewise.learning.logistic import fit_logistic
+from slatewise.ranking.context import SLOT_BUCKETS, ContextModel, fit_context
 from slatewise.ranking.dpwn import USER_INPUTS, slot_inputs
 from slatewise_models.descent import descend
 from slatewise_models.examples import Examples
 from slatewise_models.networks import Dpwn, Prm, ScoringNetwork
 
-# Deviations of the normal priors on the weights that single tokens own
-_EMBEDDING_PRIOR, _ID_PRIOR, _KERNEL_PRIOR = 0.1, 0.6, 0.1
+_LINEAR_ROWS = 300_000
+# Deviations of the normal priors on the scoring network's weights. They keep it near the linear model
+# until the data say otherwise.
+_EMBEDDING_PRIOR, _ID_PRIOR, _INPUT_PRIOR, _OUTPUT_PRIOR = 0.15, 0.6, 0.04, 0.5
 
 
 def _picker(columns: dict[str, Array]) -> Callable[[Any], dict[str, Any]]:
@@ -36,30 +39,40 @@ def _prior(weights: list[Any], deviation: float) -> Any:
 def fit_scoring(
     examples: Examples, encoding: Encoding, attribute_codes: int, rng: np.random.Generator
 ) -> ScoringNetwork:
-    """On seen slots. The slot is an input in training only; in serving it is held at the mean of those seen."""
+    """On seen slots, starting from the best linear model.
+
+    The slot and the relations to the items above are inputs in training only, so that their effects are not
+    taken for the item's own. In serving they are held at their mean.
+    """
     lists, slots = np.nonzero(examples.labels.known[..., 0])
     rows, (outcome, known) = examples.lists[lists, slots], (part[lists, slots] for part in examples.labels)
-    values = examples.rows["item_values"][rows]
-    network = ScoringNetwork(
-        len(encoding.user.vocabulary) + len(encoding.context.vocabulary),
-        attribute_codes,
-        len(encoding.item.vocabulary),
-        values.mean(axis=0, dtype=np.float64).astype(np.float32),
-        np.maximum(values[:200_000:3].std(axis=0), 0.05),
-    )
+    values, held_out = examples.rows["item_values"][rows], examples.held_out[lists]
+    train, valid = np.flatnonzero(~held_out), np.flatnonzero(held_out)
+    sample = rng.permutation(train if len(train) else valid)[:_LINEAR_ROWS]
+    user_codes = len(encoding.user.vocabulary) + len(encoding.context.vocabulary)
+    network = ScoringNetwork(user_codes, attribute_codes, len(encoding.item.vocabulary), values[sample])
     network(examples.inputs(rows[:1, None]))
-    usual = log_odds((outcome.sum(axis=0, where=known) + 1) / (known.sum(axis=0) + 2))
-    for head, logit in zip((network.click, network.next), usual, strict=True):
-        head.bias.assign([logit])
-        head.kernel.assign(0.1 * head.kernel)
-    buckets = SLOT_BUCKETS[slots]
-    shares = np.stack([np.bincount(buckets, head) / max(head.sum(), 1) for head in known.T], axis=1).astype(
-        np.float32
-    )
-    slot_bias = keras.Variable(np.zeros_like(shares))
+
+    def linear(*parts: Floats) -> Floats:
+        x = np.hstack([network.standard(values[sample]), *(part[sample] for part in parts)], dtype=np.float32)
+        x = np.pad(x, ((0, 0), (0, 1)), constant_values=1)
+        heads = [
+            (x[rows], y[rows], np.zeros(rows.sum()))
+            for y, rows in zip(outcome[sample].T, known[sample].T, strict=True)
+        ]
+        return np.stack(
+            [fit_logistic(*head, ridge=[10] * (x.shape[1] - 1) + [0.1])[0] for head in heads], axis=1
+        )
+
+    width, rough = values.shape[1], np.zeros((*examples.lists.shape, 2), np.float32)
+    rough[lists, slots] = network.standard(values) @ linear()[:width].astype(np.float32)
+    placing = _placing(examples, encoding, rough, lists, slots)
+    weights = linear(placing).astype(np.float32)
+    network.from_values.set_weights([weights[:width], weights[-1]])
+    placing_weights = keras.Variable(weights[width:-1])
     pick = _picker(
         {"item_values": values[:, None], "item_codes": examples.rows["item_codes"][rows, None], "list": lists}
-        | {"bucket": buckets, "outcome": outcome, "known": known}
+        | {"placing": placing, "outcome": outcome, "known": known}
     )
     pick_user = _picker(examples.users)
 
@@ -68,30 +81,31 @@ def fit_scoring(
         logits, _ = network(
             pick_user(part["list"]) | {name: part[name] for name in ("item_values", "item_codes")}
         )
-        bias = slot_bias.value - tf.reduce_sum(slot_bias.value * shares, axis=0)
-        return tf.reduce_sum(_log_loss(part, logits[:, 0] + tf.gather(bias, part["bucket"])), axis=1)
+        return tf.reduce_sum(_log_loss(part, logits[:, 0] + part["placing"] @ placing_weights.value), axis=1)
 
     def penalty() -> Any:
-        embeddings = _prior([network.user_bag.table, network.item_bag.table], _EMBEDDING_PRIOR)
-        kernels = _prior(
-            [network.item_vector.kernel, network.hidden.kernel, network.user_vector.kernel], _KERNEL_PRIOR
+        return (
+            _prior([network.user_bag.table, network.item_bag.table], _EMBEDDING_PRIOR)
+            + _prior([network.id_bias.table], _ID_PRIOR)
+            + _prior([network.item_vector.kernel, network.hidden.kernel], _INPUT_PRIOR)
+            + _prior([network.pv.kernel, network.from_pv.kernel, network.from_vectors.kernel], _OUTPUT_PRIOR)
         )
-        return embeddings + kernels + _prior([network.id_bias.table], _ID_PRIOR)
 
-    held_out = examples.held_out[lists]
-    train, valid = np.flatnonzero(~held_out), np.flatnonzero(held_out)
+    variables = [*network.trainable_variables, placing_weights]
     descend(
-        "the scoring network",
-        [*network.trainable_variables, slot_bias],
-        losses,
-        train,
-        valid,
-        rng,
-        batch=512,
-        rate=4e-3,
-        penalty=penalty,
+        "the scoring network", variables, losses, train, valid, rng, batch=1024, rate=4e-3, penalty=penalty
     )
     return network
+
+
+def _placing(examples: Examples, encoding: Encoding, logits: Floats, lists: Ints, slots: Ints) -> Floats:
+    """Each given slot's bucket, and the relations that matter beside these logits, all centred."""
+    items = examples.item_values, examples.item_tokens, examples.lists
+    context = fit_context(encoding.item.layout, *items, logits, examples.labels)
+    related = context.related(*items, (examples.lists >= 0).sum(axis=1))[lists, slots]
+    buckets = SLOT_BUCKETS[slots]
+    placing = np.hstack([related, buckets[:, None] == np.unique(buckets)], dtype=np.float32)
+    return placing - placing.mean(axis=0, dtype=np.float64).astype(np.float32)
 
 
 def score_rows(network: ScoringNetwork, examples: Examples) -> tuple[Floats, Floats]:

@@ -3,6 +3,7 @@
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 from keras import layers
 
@@ -23,6 +24,10 @@ def _rows(tensor: Any) -> Any:
     return tf.reshape(tensor, [-1, tensor.shape[-1]])
 
 
+def _small(units: int, **options: Any) -> layers.Dense:
+    return layers.Dense(units, kernel_initializer=keras.initializers.RandomNormal(0, 0.05), **options)
+
+
 class Bag(layers.Layer):
     """The sum of some codes' vectors. Code 0, an unknown or absent token, adds nothing."""
 
@@ -38,24 +43,33 @@ class Bag(layers.Layer):
 
 
 class ScoringNetwork(keras.Model):
-    """Gives each candidate its click and scroll-on logits, and `pv`.
+    """Gives each candidate its click and scroll-on logits, and `pv`: a linear model, and a deep correction.
+
+    A log shows only the top of each request, and the search looks at all of it. So the deep part sees its
+    inputs cut to the range that it was trained on, and beyond that range only the linear part goes on.
 
     An item's id feeds only the scroll-on logit. What is known of its clicks comes from the streaming
     counts, which stay fresh and cover new items; an embedding would learn the same thing and go stale.
     """
 
-    def __init__(
-        self, user_codes: int, attribute_codes: int, item_codes: int, means: Array, spreads: Array
-    ) -> None:
+    def __init__(self, user_codes: int, attribute_codes: int, item_codes: int, sample: Array) -> None:
+        """`sample` holds `item_values` of some seen slots."""
         super().__init__()
-        self._means, self._spreads = means, spreads
+        self._means, self._spreads = sample.mean(axis=0), np.maximum(sample.std(axis=0), 0.05)
+        self._low, self._high = np.quantile(self.standard(sample), [0.02, 0.98], axis=0).astype(np.float32)
         self.user_bag, self.item_bag = Bag(user_codes, EMBEDDING), Bag(attribute_codes, EMBEDDING)
         self.id_bias = Bag(item_codes, 1, deviation=1e-6)
-        self.user_vector, self.user_hidden = layers.Dense(EMBEDDING), layers.Dense(HIDDEN, use_bias=False)
-        self.item_vector, self.hidden = layers.Dense(EMBEDDING, use_bias=False), layers.Dense(HIDDEN)
+        self.user_vector, self.user_hidden = _small(EMBEDDING), _small(HIDDEN, use_bias=False)
+        self.item_vector, self.hidden = _small(EMBEDDING, use_bias=False), _small(HIDDEN)
         self.pv = layers.Dense(PV, activation="leaky_relu")
-        self.next_hidden = layers.Dense(PV, activation="leaky_relu")
-        self.click, self.next = layers.Dense(1), layers.Dense(1)
+        self.from_values, self.from_vectors, self.from_pv = (
+            _small(2),
+            _small(2, use_bias=False),
+            _small(2, use_bias=False),
+        )
+
+    def standard(self, values: Any) -> Any:
+        return (values - self._means) / self._spreads
 
     def call(self, inputs: Tensors) -> tuple[Any, Any]:
         shape = tf.shape(inputs["item_codes"])[:2]
@@ -63,18 +77,17 @@ class ScoringNetwork(keras.Model):
         def by_request(rows: Any) -> Any:
             return tf.reshape(rows, [shape[0], shape[1], rows.shape[-1]])
 
-        codes, values = (
-            _rows(inputs["item_codes"]),
-            (_rows(inputs["item_values"]) - self._means) / self._spreads,
-        )
+        codes, values = _rows(inputs["item_codes"]), self.standard(_rows(inputs["item_values"]))
+        familiar = tf.clip_by_value(values, self._low, self._high)
         user = self.user_vector(inputs["user_values"]) + self.user_bag(inputs["user_codes"])
-        item = self.item_vector(values) + self.item_bag(codes[:, 1:])
-        match = _rows(by_request(item) * user[:, None])
-        hidden = self.hidden(tf.concat([values, item, match], axis=1))
-        hidden = _rows(tf.nn.relu(by_request(hidden) + self.user_hidden(user)[:, None]))
-        pv = self.pv(hidden)
-        next_logit = self.next(self.next_hidden(hidden)) + self.id_bias(codes[:, :1])
-        return by_request(tf.concat([self.click(pv), next_logit], axis=1)), by_request(pv)
+        item = self.item_vector(familiar) + self.item_bag(codes[:, 1:])
+        vectors = tf.concat([item, _rows(by_request(item) * user[:, None])], axis=1)
+        hidden = (
+            by_request(self.hidden(tf.concat([familiar, vectors], axis=1))) + self.user_hidden(user)[:, None]
+        )
+        pv = self.pv(_rows(tf.nn.relu(hidden)))
+        logits = self.from_values(values) + self.from_vectors(vectors) + self.from_pv(pv)
+        return by_request(logits + tf.pad(self.id_bias(codes[:, :1]), [[0, 0], [1, 0]])), by_request(pv)
 
 
 class EncoderBlock(layers.Layer):
