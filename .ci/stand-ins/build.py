@@ -24,7 +24,7 @@ HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[1]
 SITE = Path(sysconfig.get_path("purelib"))
 PYTHON = Path(sys.executable).resolve()
-UNUSED = {"include", "site-packages", "dist-packages", "tests", "test", "jmods", "legal", "man"}
+UNUSED = {"include", "site-packages", "dist-packages", "jmods", "legal", "man"}
 
 Files = dict[str, Path]
 """A path in the image, and the file that goes there."""
@@ -33,6 +33,7 @@ _IMPORTED = """
 import sys
 sys.modules["keras"] = None
 import slatewise.cli, slatewise_models.server
+slatewise.cli.build()
 print(*(getattr(module, "__file__", None) or "" for module in list(sys.modules.values())), sep="\\n")
 """
 
@@ -78,7 +79,9 @@ def serving() -> str:
     """TensorFlow is large and seldom changes, so the project's source is a layer of its own."""
     imported = map(Path, output(sys.executable, "-c", _IMPORTED).splitlines())
     packages = {path.relative_to(SITE).parts[0] for path in imported if path.is_relative_to(SITE)}
-    files = tree(PYTHON) | tree(Path(sysconfig.get_path("stdlib")))
+    library = Path(sysconfig.get_path("stdlib"))
+    files = {name: path for name, path in tree(library).items() if not path.is_relative_to(library / "test")}
+    files |= tree(PYTHON)
     for name in packages | {f"{name}.libs" for name in packages}:
         files |= tree(SITE / name, f"/opt/site/{name}")
     base = image("tensorflow", with_libraries(files))

@@ -53,7 +53,7 @@ def _in_containers(stack, tmp_path_factory):
         service = compose_service(name)
         container = DockerContainer(service["image"], command=service.get("command"), volumes=list(volumes))
         container.with_envs(**service.get("environment", {}) | environment)
-        container.with_bind_ports(port, (LOOPBACK, host_port))
+        container.ports[f"{port}/tcp"] = (LOOPBACK, host_port)  # `with_bind_ports` takes every interface
         try:
             return stack.enter_context(container)
         except docker.errors.APIError as error:
