@@ -1,4 +1,4 @@
-"""Online learning against `--frozen` on the simulator, when item appeal shifts after training and when it does not."""
+"""Online learning against `--frozen` on the simulator, with and without a shift in item appeal."""
 
 import copy
 import tempfile

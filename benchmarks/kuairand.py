@@ -1,4 +1,4 @@
-"""KuaiRand-Pure (Gao et al. and Kuaishou, CC BY-SA 4.0): each user's items of a day, for the last two days."""
+"""KuaiRand-Pure (Gao et al. and Kuaishou, CC BY-SA 4.0): each user's items of a day."""
 
 from datetime import UTC, datetime
 
@@ -7,6 +7,7 @@ from benchmarks.workspaces import DATA
 
 
 def run():
+    """The last two of the six days are the test."""
     data = DATA / "kuairand"
     table = {"item": "video_id", "time": "time_ms", "click": "is_click"}
     table |= {

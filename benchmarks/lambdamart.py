@@ -1,6 +1,6 @@
 """The peer: LightGBM's LambdaMART on item features, running click rates and the user's earlier clicks.
 
-Its features are written apart from Slatewise's, and follow the log in time order with the same one-second delay.
+Its features are written apart from Slatewise's, and follow the log with the same one-second delay.
 """
 
 from collections import Counter, defaultdict, deque

@@ -66,7 +66,7 @@ class Bench:
         create_topics(self.settings, connect(self.settings.kafka))
 
     def replay(self):
-        """CPU for each further list, from two runs of the command: reading, ranking, learning and the report."""
+        """CPU for each further list, from two runs of the whole command, report included."""
         lengths, shop = (1000, 41_000), Shop(STANDARD, seed=11)
         events = list(shop.log(lengths[1]))
         cpu = []
@@ -144,7 +144,7 @@ class Bench:
         return figures
 
     def cold(self):
-        """A million items, with no skew. Each is asked for once, so every look-up misses and fills the cache."""
+        """A million items, with no skew. Each is asked for once: each look-up misses, and the cache fills."""
         shop, store = Shop(COLD, seed=11), Store(self.settings.features)
         catalog = iter(shop.catalog()[STANDARD.items : COLD.items])
         while chunk := list(islice(catalog, 5000)):

@@ -24,11 +24,13 @@ def write_log(path, *parts):
     return path
 
 
-def command(directory, *arguments):
+def command(directory, *arguments, **environment):
     """Run a command to its end, and give its CPU seconds, wall seconds and peak memory."""
     started = time.perf_counter()
     line = [sys.executable, "-m", "slatewise", *map(str, arguments)]
-    with subprocess.Popen(line, cwd=directory, stdout=subprocess.DEVNULL) as process:
+    with subprocess.Popen(
+        line, cwd=directory, env=os.environ | environment, stdout=subprocess.DEVNULL
+    ) as process:
         _, status, usage = os.wait4(process.pid, 0)
     if status:
         raise RuntimeError(f"slatewise {arguments[0]} failed")

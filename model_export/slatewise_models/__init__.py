@@ -2,7 +2,8 @@
 
 import os
 
-# Read once, when TensorFlow loads. The networks are small, and oneDNN's set-up costs more than it saves.
+# Read once, when TensorFlow loads. The networks are small, so neither oneDNN nor a GPU pays for its set-up.
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
+os.environ.setdefault("CUDA_VISIBLE_DEVICES", "-1")
 os.environ["KERAS_BACKEND"] = "tensorflow"

@@ -1,4 +1,4 @@
-"""Training data: each logged list with its features as they stood when the request was made, and its labels."""
+"""Training data: each logged list with its labels, and its features as they stood at the request."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -20,9 +20,9 @@ from slatewise.scoring.model import PRM_DEPTH, Scorer, network_inputs
 from slatewise.settings import Ranking
 
 HELD_OUT = 0.15
-"""The share of lists that no network learns from. It goes by request id, so it is the same for every version."""
+"""The share of lists that no network learns from. It goes by request id, so all versions share it."""
 MOST_SLOTS = 1_500_000
-"""The networks learn from the latest lists that fit in this many slots. PRFM and the counts take in the whole log."""
+"""The networks learn from the latest lists that fit in this many slots. PRFM learns from them all."""
 _LONGEST = 64
 _MOST_HEADS = 12_000
 

@@ -9,14 +9,13 @@ import tensorflow as tf
 
 from slatewise.arrays import Array, Floats, Ints
 from slatewise.features.encoding import Encoding
-from slatewise.learning.logistic import fit_logistic
-from slatewise.ranking.context import SLOT_BUCKETS, ContextModel, fit_context
+from slatewise.ranking.context import ContextModel
 from slatewise.ranking.dpwn import USER_INPUTS, slot_inputs
 from slatewise_models.descent import descend
 from slatewise_models.examples import Examples
+from slatewise_models.linear import fit_linear
 from slatewise_models.networks import Dpwn, Prm, ScoringNetwork
 
-_LINEAR_ROWS = 300_000
 # Deviations of the normal priors on the scoring network's weights. They keep it near the linear model
 # until the data say otherwise.
 _EMBEDDING_PRIOR, _ID_PRIOR, _INPUT_PRIOR, _OUTPUT_PRIOR = 0.15, 0.6, 0.04, 0.5
@@ -39,40 +38,22 @@ def _prior(weights: list[Any], deviation: float) -> Any:
 def fit_scoring(
     examples: Examples, encoding: Encoding, attribute_codes: int, rng: np.random.Generator
 ) -> ScoringNetwork:
-    """On seen slots, starting from the best linear model.
-
-    The slot and the relations to the items above are inputs in training only, so that their effects are not
-    taken for the item's own. In serving they are held at their mean.
-    """
+    """On seen slots, starting from the best linear model and keeping its inputs of training only."""
+    linear = fit_linear(
+        examples, encoding.item.layout, np.zeros((len(examples.item_tokens), 2), np.float32), rng
+    )
     lists, slots = np.nonzero(examples.labels.known[..., 0])
     rows, (outcome, known) = examples.lists[lists, slots], (part[lists, slots] for part in examples.labels)
     values, held_out = examples.rows["item_values"][rows], examples.held_out[lists]
     train, valid = np.flatnonzero(~held_out), np.flatnonzero(held_out)
-    sample = rng.permutation(train if len(train) else valid)[:_LINEAR_ROWS]
     user_codes = len(encoding.user.vocabulary) + len(encoding.context.vocabulary)
-    network = ScoringNetwork(user_codes, attribute_codes, len(encoding.item.vocabulary), values[sample])
+    network = ScoringNetwork(user_codes, attribute_codes, len(encoding.item.vocabulary), linear)
     network(examples.inputs(rows[:1, None]))
-
-    def linear(*parts: Floats) -> Floats:
-        x = np.hstack([network.standard(values[sample]), *(part[sample] for part in parts)], dtype=np.float32)
-        x = np.pad(x, ((0, 0), (0, 1)), constant_values=1)
-        heads = [
-            (x[rows], y[rows], np.zeros(rows.sum()))
-            for y, rows in zip(outcome[sample].T, known[sample].T, strict=True)
-        ]
-        return np.stack(
-            [fit_logistic(*head, ridge=[10] * (x.shape[1] - 1) + [0.1])[0] for head in heads], axis=1
-        )
-
-    width, rough = values.shape[1], np.zeros((*examples.lists.shape, 2), np.float32)
-    rough[lists, slots] = network.standard(values) @ linear()[:width].astype(np.float32)
-    placing = _placing(examples, encoding, rough, lists, slots)
-    weights = linear(placing).astype(np.float32)
-    network.from_values.set_weights([weights[:width], weights[-1]])
-    placing_weights = keras.Variable(weights[width:-1])
+    network.from_values.set_weights([linear.weights, linear.bias])
+    placing_weights = keras.Variable(linear.placing_weights)
     pick = _picker(
         {"item_values": values[:, None], "item_codes": examples.rows["item_codes"][rows, None], "list": lists}
-        | {"placing": placing, "outcome": outcome, "known": known}
+        | {"placing": linear.placing, "outcome": outcome, "known": known}
     )
     pick_user = _picker(examples.users)
 
@@ -96,16 +77,6 @@ def fit_scoring(
         "the scoring network", variables, losses, train, valid, rng, batch=1024, rate=4e-3, penalty=penalty
     )
     return network
-
-
-def _placing(examples: Examples, encoding: Encoding, logits: Floats, lists: Ints, slots: Ints) -> Floats:
-    """Each given slot's bucket, and the relations that matter beside these logits, all centred."""
-    items = examples.item_values, examples.item_tokens, examples.lists
-    context = fit_context(encoding.item.layout, *items, logits, examples.labels)
-    related = context.related(*items, (examples.lists >= 0).sum(axis=1))[lists, slots]
-    buckets = SLOT_BUCKETS[slots]
-    placing = np.hstack([related, buckets[:, None] == np.unique(buckets)], dtype=np.float32)
-    return placing - placing.mean(axis=0, dtype=np.float64).astype(np.float32)
 
 
 def score_rows(network: ScoringNetwork, examples: Examples) -> tuple[Floats, Floats]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.stats import rankdata
 
-from slatewise.arrays import Bools, Floats, Ints
+from slatewise.arrays import Array, Bools, Floats, Ints
 
 _SURE = 3.0  # standard errors
 _WORSE_LOSS = 0.005
@@ -22,7 +22,7 @@ class HeldOut:
     baseline: Floats
     """What the slot alone predicts."""
 
-    def losses(self, chances: Floats) -> Floats:
+    def losses(self, chances: Floats) -> Array:
         """Summed by list, since the slots of one list are not independent."""
         hit = np.clip(np.where(self.outcomes, chances, 1 - chances), 1e-7, 1)
         return np.bincount(np.unique(self.lists, return_inverse=True)[1], -np.log(hit))
@@ -42,13 +42,16 @@ class HeldOut:
 
 
 def objection(new: HeldOut, old: HeldOut, old_skill: float, old_version: int) -> str | None:
-    """Why the new version is clearly worse, if it is. `old_skill` is what the old one had when it was trained."""
+    """Why the new version is clearly worse, if it is. `old_skill` dates from the old one's training."""
     ours, theirs = new.figures(), old.figures()
     if not ours:
-        return "the log is too small to hold out lists with and without clicks, so nothing shows that it is as good"
+        return "the log is too small to hold out clicks to compare it on"
     excess = new.losses(new.chances) - old.losses(old.chances)
     if _clear(excess) and ours["log_loss"] > theirs["log_loss"] * (1 + _WORSE_LOSS):
-        return f"its held-out log loss is {ours['log_loss']:.4f}, against {theirs['log_loss']:.4f} for version {old_version}"
+        return (
+            f"its held-out log loss is {ours['log_loss']:.4f}, "
+            f"against {theirs['log_loss']:.4f} for version {old_version}"
+        )
     error = abs(np.log(ours["calibration"])) - abs(np.log(theirs["calibration"]))
     if error > max(_WORSE_CALIBRATION, _SURE / np.sqrt(new.outcomes.sum())):
         return (

@@ -9,6 +9,7 @@ from keras import layers
 
 from slatewise.arrays import Array
 from slatewise.scoring.model import PRM_DEPTH
+from slatewise_models.linear import Linear
 
 EMBEDDING = 16
 HIDDEN = 64
@@ -52,11 +53,12 @@ class ScoringNetwork(keras.Model):
     counts, which stay fresh and cover new items; an embedding would learn the same thing and go stale.
     """
 
-    def __init__(self, user_codes: int, attribute_codes: int, item_codes: int, sample: Array) -> None:
-        """`sample` holds `item_values` of some seen slots."""
+    def __init__(self, user_codes: int, attribute_codes: int, item_codes: int, linear: Linear) -> None:
         super().__init__()
-        self._means, self._spreads = sample.mean(axis=0), np.maximum(sample.std(axis=0), 0.05)
-        self._low, self._high = np.quantile(self.standard(sample), [0.02, 0.98], axis=0).astype(np.float32)
+        self._means, self._spreads = linear.means, linear.spreads
+        self._low, self._high = np.quantile(self._standard(linear.sample), [0.02, 0.98], axis=0).astype(
+            np.float32
+        )
         self.user_bag, self.item_bag = Bag(user_codes, EMBEDDING), Bag(attribute_codes, EMBEDDING)
         self.id_bias = Bag(item_codes, 1, deviation=1e-6)
         self.user_vector, self.user_hidden = _small(EMBEDDING), _small(HIDDEN, use_bias=False)
@@ -68,7 +70,7 @@ class ScoringNetwork(keras.Model):
             _small(2, use_bias=False),
         )
 
-    def standard(self, values: Any) -> Any:
+    def _standard(self, values: Any) -> Any:
         return (values - self._means) / self._spreads
 
     def call(self, inputs: Tensors) -> tuple[Any, Any]:
@@ -77,7 +79,7 @@ class ScoringNetwork(keras.Model):
         def by_request(rows: Any) -> Any:
             return tf.reshape(rows, [shape[0], shape[1], rows.shape[-1]])
 
-        codes, values = _rows(inputs["item_codes"]), self.standard(_rows(inputs["item_values"]))
+        codes, values = _rows(inputs["item_codes"]), self._standard(_rows(inputs["item_values"]))
         familiar = tf.clip_by_value(values, self._low, self._high)
         user = self.user_vector(inputs["user_values"]) + self.user_bag(inputs["user_codes"])
         item = self.item_vector(familiar) + self.item_bag(codes[:, 1:])

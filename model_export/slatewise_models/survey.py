@@ -53,7 +53,8 @@ class Survey:
         seen, clicked = self._by_slot.sum(axis=1)
         if not 0 < clicked < seen:
             raise SlatewiseError(
-                f"nothing to learn from: {self.requests} requests, with {clicked:.0f} clicks in {seen:.0f} seen slots"
+                f"nothing to learn from: {self.requests} requests, "
+                f"with {clicked:.0f} clicks in {seen:.0f} seen slots"
             )
         self.has_depth = self._left > 0.005 * self._could_leave
         self.mean_next = 1 - self._left / self._could_leave if self.has_depth else _NO_DEPTH_NEXT

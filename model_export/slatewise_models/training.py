@@ -17,22 +17,22 @@ from slatewise.features.layout import Feature
 from slatewise.features.store import Store
 from slatewise.learning.blend import fit_blend
 from slatewise.learning.checkpoint import Checkpoints
-from slatewise.learning.logistic import fit_logistic
 from slatewise.progress import tracked
-from slatewise.ranking.context import SLOT_BUCKETS, ContextModel, fit_context
+from slatewise.ranking.context import ContextModel, fit_context
 from slatewise.ranking.dpwn import Dpwn
 from slatewise.ranking.ranker import scorer_for, with_model_logit
 from slatewise.replay.episodes import Episode, episodes
 from slatewise.replay.walk import Walk
 from slatewise.scoring.bundle import ENTITIES, Bundle, Manifest
 from slatewise.scoring.model import Scorer
-from slatewise.scoring.own import Own
+from slatewise.scoring.own import Own, correction
 from slatewise.scoring.versions import Versions
 from slatewise.settings import Settings
 from slatewise_models import fitting
 from slatewise_models.examples import MOST_SLOTS, Collector, Examples
 from slatewise_models.export import export
 from slatewise_models.gate import HeldOut, objection
+from slatewise_models.linear import fit_linear
 from slatewise_models.offline import offline_predictor
 from slatewise_models.survey import Survey
 from slatewise_models.trial import prm_earns_its_cost
@@ -109,19 +109,16 @@ class _Training:
         return examples, walk
 
     def _fit_on_own(self, bundle: Bundle, exported: Path) -> tuple[Examples, Walk]:
-        """Their model cannot read the streaming features, so a linear term on them corrects its click logit."""
+        """Their model cannot read the streaming features, so a linear model corrects it."""
         with offline_predictor(self._settings, []) as predictor:
             scorer = scorer_for(self._settings.model, bundle, predictor)
             examples, walk = self._collect(bundle, scorer)
         assert isinstance(scorer, Own)
         bundle.manifest.own_version = scorer.version
-        signals, logits = examples.rows["item_values"][:, examples.item_columns :], examples.rows["logits"]
-        known = examples.labels.known[..., 0] & ~examples.held_out[:, None]
-        rows, slots = examples.lists[known], SLOT_BUCKETS[np.nonzero(known)[1]]
-        x = np.hstack([signals[rows], slots[:, None] == np.unique(slots)], dtype=np.float32)
-        weights, _ = fit_logistic(x, examples.labels.outcome[..., 0][known], logits[rows, 0], 10.0)
-        bundle.add("signals", {"weights": weights[: signals.shape[1]].astype(np.float32)})
-        logits[:, 0] += signals @ bundle.weights["signals/weights"]
+        linear = fit_linear(examples, bundle.encoding.item.layout, examples.rows["logits"], self._rng)
+        weights = linear.weights / linear.spreads[:, None]
+        bundle.add("linear", {"weights": weights, "bias": linear.bias - linear.means @ weights})
+        examples.rows["logits"] += correction(bundle, examples.rows["item_values"])
         self._fit_judge(bundle, examples)
         return examples, walk
 

@@ -1,6 +1,7 @@
 """The `slatewise` command. Each command imports what it needs when it runs, so that `--help` is quick."""
 
 import sys
+import warnings
 from importlib import import_module
 
 import typer
@@ -23,7 +24,14 @@ def build() -> typer.Typer:
     return app
 
 
+def _show_warning(message: Warning | str, category: type[Warning], *_: object, **__: object) -> None:
+    """Importing Feast turns on every library's deprecation warnings, whatever the filters said before."""
+    if not issubclass(category, DeprecationWarning):
+        print(f"slatewise: warning: {message}", file=sys.stderr)
+
+
 def main() -> None:
+    warnings.showwarning = _show_warning
     try:
         build()(prog_name="slatewise")
     except (SlatewiseError, OSError) as error:

@@ -83,7 +83,8 @@ def _reason(explanation: Explanation) -> str:
         rival = rivals[rewards[rivals].argmax()]
         views = choice.verdict.reach[0].sum(axis=1)
         reason += (
-            f": {rewards[winner] / rewards[rival] - 1:+.1%} on the best other list, from {choice.names[rival]}, "
+            f": {rewards[winner] / rewards[rival] - 1:+.1%} on the best other list, "
+            f"from {choice.names[rival]}, "
             f"by {views[winner] / views[rival] - 1:+.1%} in slots seen and "
             f"{rewards[winner] * views[rival] / (rewards[rival] * views[winner]) - 1:+.1%} in clicks for each"
         )

@@ -34,11 +34,13 @@ def train(
         if f"{prefix}auc" in figures:
             auc, loss, calibration = (figures[prefix + key] for key in ("auc", "log_loss", "calibration"))
             typer.echo(
-                f"{name}, held out: AUC {auc:.3f}, log loss {loss:.4f}, calibration {calibration:.2f} (predicted/observed)"
+                f"{name}, held out: AUC {auc:.3f}, log loss {loss:.4f}, "
+                f"calibration {calibration:.2f} (predicted/observed)"
             )
     if not trained.manifest.has_depth:
         typer.echo(
-            f"The log does not show where users stopped, so `next` is the constant {trained.manifest.mean_next}."
+            "The log does not show where users stopped, "
+            f"so `next` is the constant {trained.manifest.mean_next}."
         )
     typer.echo(f"Effects of the items above: {', '.join(trained.list_effects) or 'none found'}.")
     if not settings.model.own:

@@ -1,11 +1,11 @@
-"""`init`."""
+"""`init`, and `simulate` for those who have no log yet."""
 
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from slatewise.cli.options import Logs, SkipBad
+from slatewise.cli.options import Logs, Seed, SkipBad
 
 commands = typer.Typer()
 
@@ -64,3 +64,20 @@ def init(
     seen = "every slot counts as seen" if settings.join.all_seen else "exposures say what was seen"
     typer.echo(f"Interactions count for {settings.join.window:g} s after their list; {seen}.")
     typer.echo("Review feature_repo/features.toml and slatewise.toml, then run `slatewise train LOG`.")
+
+
+@commands.command()
+def simulate(
+    output: Annotated[Path, typer.Argument(metavar="FILE", help="The log to write. It must not exist.")],
+    lists: Annotated[int, typer.Option(min=1, help="Requests, at four a second from 2026-03-02.")] = 10_000,
+    seed: Seed = 0,
+) -> None:
+    """Write the log of a simulated shop, to try the other commands on."""
+    from itertools import chain
+
+    from slatewise.events.log import log_line
+    from slatewise.sandbox.simulator import Shop, ShopConfig
+
+    shop = Shop(ShopConfig(items=500, users=1000), seed)
+    with output.open("xb") as file:
+        file.writelines(map(log_line, chain(shop.catalog(), shop.log(lists))))

@@ -1,4 +1,4 @@
-"""A batch of requests with all their features, as padded arrays. Serving, replay and training all build it here."""
+"""A batch of requests with all their features, as padded arrays: for serving, replay and training alike."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass

@@ -6,6 +6,7 @@ A test holds the result equal to `Repository.read`.
 import struct
 from collections.abc import Callable, Sequence
 from itertools import chain
+from typing import Any
 
 import hiredis
 from feast.infra.key_encoding_utils import serialize_entity_key
@@ -43,7 +44,8 @@ class RedisRead:
         self._repository, self._view = repository, next(iter(wanted))
         self._columns = [(view, name) for view, names in wanted.items() for name in (*names, TIME)]
         fields = [f"_ts:{view}" if name == TIME else _mmh3(f"{view}:{name}") for view, name in self._columns]
-        self._head, self._tail = hiredis.pack_command(("HMGET", "", *fields)).split(b"$0\r\n", 1)
+        keyless: Any = ("HMGET", "", *fields)
+        self._head, self._tail = hiredis.pack_command(keyless).split(b"$0\r\n", 1)
         self._project = repository.feast.config.project.encode()
         self._text_keys = repository.key_type(self._view) == "STRING"
         self._prefix = self._any_key("x")[: -len(struct.pack("<I", 1) + b"x")]

@@ -28,7 +28,7 @@ class Catalog:
             self._table.restore(full.arrays())
             self._rows = np.resize(self._rows, len(self._table.keys))
         places, new = self._table.insert(keys_of(ids))
-        self._rows[places[new]] = self._layout.blank([ids[at] for at in np.flatnonzero(new)])
+        self._rows[places[new]] = self._layout.blank([ids[at] for at in np.flatnonzero(new).tolist()])
         times = np.array([event.time for event in events])
         self._layout.update(self._rows, places, [event.features for event in events], times)
 

@@ -1,4 +1,4 @@
-"""Features for serving: users read afresh for each batch, items through a bounded cache with a maximum age."""
+"""Features for serving: users read afresh, and items through a bounded cache with a maximum age."""
 
 import time
 from collections import OrderedDict

@@ -1,7 +1,6 @@
 """A Feast repository, through Feast's own API."""
 
 import re
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
@@ -36,7 +35,7 @@ class Repository:
         if not (path / "feature_store.yaml").exists():
             raise SlatewiseError(f"{path} is not a Feast repository: it has no feature_store.yaml")
         try:
-            config = load_repo_config(path, path / "feature_store.yaml")
+            config: Any = load_repo_config(path, path / "feature_store.yaml")
             if path == settings.repo and settings.redis:
                 address = settings.redis.get_secret_value()
                 if settings.redis_password_file:
@@ -105,7 +104,7 @@ class Repository:
             and _INTEGER.fullmatch(id_)
             and int(id_).bit_length() < int(kind[3:])
         ):
-            value = Value(**{f"{kind.lower()}_val": int(id_)})
+            value = Value(int32_val=int(id_)) if kind == "INT32" else Value(int64_val=int(id_))
         else:
             return None
         return EntityKey(join_keys=[self.view(view).entity_columns[0].name], entity_values=[value])
@@ -132,7 +131,7 @@ class Repository:
 
     def write(self, view: str, rows: Mapping[str, tuple[float, dict[str, Value]]]) -> None:
         """Push (time, values) by id, as `FeatureStore.push` does, without its data frame."""
-        data = [
+        data: list[Any] = [
             (key, values, datetime.fromtimestamp(time, UTC), None)
             for id_, (time, values) in rows.items()
             if (key := self.key(view, id_)) is not None
@@ -151,10 +150,9 @@ class Repository:
         column = {name: column for column, name in source.field_mapping.items()}
         key, *stored = (column.get(name, name) for name in (key, *names))
         created = source.created_timestamp_column or None
-        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # Feast turns them all on
-            table = self.feast.provider.offline_store.pull_all_from_table_or_query(  # type: ignore[attr-defined]
-                self.feast.config, source, [key], stored, source.timestamp_field, created
-            ).to_arrow()
+        table = self.feast.provider.offline_store.pull_all_from_table_or_query(
+            self.feast.config, source, [key], stored, source.timestamp_field, created
+        ).to_arrow()
         order = [(name, "ascending") for name in (source.timestamp_field, created) if name]
         for chunk in table.sort_by(order).to_batches(10_000):
             for row in chunk.to_pylist():

@@ -23,7 +23,7 @@ _BANDS = 12
 
 
 class Past(NamedTuple):
-    """The seen slots of all the batch's histories. Request b owns those from `starts[b]` to `starts[b + 1]`."""
+    """The seen slots of all the batch's histories. Request b's begin at `starts[b]`."""
 
     starts: Ints
     items: Ints

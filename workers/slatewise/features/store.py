@@ -69,7 +69,7 @@ class Store:
         return self.repository if path is None else Repository(path, self._settings)
 
     def features(self, references: Sequence[str]) -> list[Feature]:
-        """The catalog features that these references name. Ours has no view for an entity with no features."""
+        """The catalog features that these references name. An entity with none has no view."""
         absent = () if self._settings.catalog_repo else {ITEMS, USERS} - self.repository.view_names()
         return self.catalog.features(
             [name for name in references if name not in absent], self._settings.categorical

@@ -5,7 +5,7 @@ from itertools import chain
 from typing import Any
 
 import numpy as np
-from feast.protos.feast.types.Value_pb2 import Value
+from feast.protos.feast.types.Value_pb2 import FloatList, StringList, Value
 
 from slatewise.arrays import Array, Bools, Floats, Ints, Keys, Tokens, kernel
 from slatewise.features.keys import hash_bytes
@@ -27,7 +27,9 @@ def to_value(kind: Kind, cleaned: Any) -> Value:
         return Value(double_val=cleaned)
     if kind == "categorical":
         return Value(string_val=cleaned)
-    return Value(**{"string_list_val" if kind == "list" else "float_list_val": {"val": cleaned}})
+    if kind == "list":
+        return Value(string_list_val=StringList(val=cleaned))
+    return Value(float_list_val=FloatList(val=cleaned))
 
 
 def from_cell(cell: bytes | None) -> Any:

@@ -22,7 +22,7 @@ _SURE = 3.5  # standard errors by which a feature's effect must stand out, or it
 
 
 class Labels(NamedTuple):
-    """Shape (lists, slots, 2): for the click and for scrolling on, what happened and whether that is known."""
+    """Shape (lists, slots, 2): for the click and for scrolling on, the outcome and whether it is known."""
 
     outcome: Bools
     known: Bools
@@ -95,7 +95,7 @@ def fit_context(
             if not known.any():
                 continue
             buckets = SLOT_BUCKETS[np.nonzero(known)[1]]
-            # Each column is a step from the bucket before, so a bucket with few rows stays near its neighbour.
+            # Each column is a step from the bucket before, so one with few rows stays near its neighbour.
             steps = np.arange(buckets.max() + 1)
             x = np.hstack([related[known], buckets[:, None] >= steps], dtype=np.float32)
             ridge = np.concatenate([np.full(width, _RIDGE), np.where(steps, 5 * _RIDGE, 1.0)])

@@ -27,7 +27,7 @@ class Dpwn:
 
     def correction(self, slots: Floats, user: Floats, present: Bools) -> Floats:
         """What to add to each slot's click and scroll-on logits: shape (lists, slots, 2)."""
-        return _forward(*map(np.ascontiguousarray, (slots, user, present)), *self._layers)
+        return _forward(np.ascontiguousarray(slots), np.ascontiguousarray(user), present, *self._layers)
 
 
 @vector_kernel

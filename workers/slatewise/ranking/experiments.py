@@ -43,7 +43,7 @@ class Arms:
 def explore(
     requests: Sequence[Candidates], lists: Ints, constraints: Constraints, share: float
 ) -> tuple[Ints, Bools, list[list[float]]]:
-    """Swap a share of the lists for uniformly random ones: the lists, which were swapped, and each slot's chance.
+    """Swap a share of the lists for random ones. Gives the lists, which were swapped, and each slot's chance.
 
     A request that a rule binds is left alone and gets no propensities, as its lists are not equally likely.
     """

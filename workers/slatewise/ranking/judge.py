@@ -12,7 +12,8 @@ from slatewise.ranking.dpwn import USER_INPUTS, Dpwn, slot_inputs
 from slatewise.scoring.bundle import Bundle
 
 
-class Pool(NamedTuple):
+@dataclass
+class Pool:
     """Scored candidates: all that proposing and judging need to know of a batch."""
 
     index: Ints  # (requests, candidates): the item's row, or -1 for padding

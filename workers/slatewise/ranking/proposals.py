@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from slatewise.arrays import Floats, Ints, sigmoid
+from slatewise.arrays import Floats, Ints, Tokens, sigmoid
 from slatewise.ranking.context import ContextModel
 from slatewise.ranking.context_search import context_lists, shortlist
 from slatewise.ranking.diversity import dpp_lists, mmr_lists
@@ -108,5 +108,5 @@ class Proposals:
         return context_lists(short, logits, effects, self._context.slot_bias, self._constraints)
 
     @cached_property
-    def _attributes(self) -> Ints:
+    def _attributes(self) -> Tokens:
         return self._pool.item_tokens[:, 1:].take(self._pool.index, axis=0)

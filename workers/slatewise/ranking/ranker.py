@@ -5,7 +5,7 @@ from typing import Protocol
 
 import numpy as np
 
-from slatewise.arrays import Floats, Ints, log_odds
+from slatewise.arrays import Array, Floats, Ints, log_odds
 from slatewise.errors import SlatewiseError
 from slatewise.events.types import Reranked
 from slatewise.features import signals
@@ -41,7 +41,7 @@ class Choice:
     rewards: Floats  # (requests, proposals): expected clicks, boosts included
     winners: Ints
 
-    def won(self, by_proposal: Ints | Floats) -> Ints | Floats:
+    def won(self, by_proposal: Array) -> Array:
         return by_proposal[np.arange(len(self.winners)), self.winners]
 
 

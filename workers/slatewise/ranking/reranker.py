@@ -70,7 +70,7 @@ class Reranker:
         return [reranked for reranked, _ in self.answer(requests)]
 
     def answer(self, requests: Sequence[Candidates], *, degraded: str | None = None) -> list[Answer]:
-        """An answer for each request, in order. When a service fails, or `degraded` is given, the incoming order."""
+        """An answer for each request. If a service fails, or `degraded` is given, in the incoming order."""
         answers: dict[int, Answer] = {}
         for arm, places in self._arms.split(requests).items():
             chosen, ranking = [requests[at] for at in places], self._arms.rankings[arm]
@@ -92,7 +92,7 @@ class Reranker:
         )
 
     def refresh(self) -> None:
-        """Move to the version that the pointer names, once the model server has it. Call it about every second."""
+        """Move to the version that the pointer names, once the server has it. Call it every second."""
         try:
             version = self._versions.current()
             if version != self._in_service[0].ranker.bundle.version and (

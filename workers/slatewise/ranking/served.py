@@ -27,7 +27,7 @@ def listed(batch: Batch, lists: Ints) -> tuple[list[list[str]], list[str]]:
 def served(
     bundle: Bundle, batch: Batch, lists: Ints, scored: Scored | None = None, prfm_version: str | None = None
 ) -> list[Served]:
-    """Without `scored`, PRFM and the streaming features still learn from the lists, but the blend does not."""
+    """Without `scored`, the lists still teach PRFM and the streaming features, but not the blend."""
     cells = lists + batch.index.shape[1] * np.arange(len(lists))[:, None]
     rows = batch.index.take(cells)
     terms, values = batch.item_terms.take(rows, axis=0), batch.item_rows["values"][rows]

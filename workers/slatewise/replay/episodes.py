@@ -59,7 +59,7 @@ def episodes(
     features: dict[str, list[Feature]],
     until: float | None = None,
 ) -> Iterator[Episode]:
-    """Everything before `until`, by time. Features come from Feast's offline store, and from the log itself."""
+    """Everything before `until`, by time. Features come from Feast's offline store and from the log."""
     events: Iterable[LogEvent] = log
     if settings.features.catalog_repo:
         events = (event for event in log if not isinstance(event, Item | User))
@@ -78,7 +78,7 @@ def episodes(
 def _history(catalog: Repository, entity: str, view: str, names: Sequence[str]) -> Iterator[Item | User]:
     """A model version may name features that the store no longer has: they are missing."""
     held = {field.name for field in catalog.view(view).features} if view in catalog.view_names() else set()
-    if names := [name for name in names if name in held]:
+    if names := sorted(held.intersection(names)):
         for time, id_, values in catalog.history(view, names):
             yield (
                 Item(item_id=id_, time=time, features=values)

@@ -19,9 +19,9 @@ from slatewise.features.table import KeyTable
 from slatewise.ranking.ranker import Ranker
 from slatewise.ranking.rules import Rulebook
 from slatewise.ranking.served import served
-from slatewise.replay.episodes import episodes
+from slatewise.replay.episodes import Episode, episodes
 from slatewise.replay.walk import Walk, logged_lists
-from slatewise.scoring.bundle import Bundle
+from slatewise.scoring.bundle import ENTITIES, Bundle
 from slatewise.scoring.client import Predictor
 from slatewise.scoring.versions import Versions
 from slatewise.settings import Settings
@@ -52,12 +52,19 @@ def replay(
     list_size: int | None = None,
     frozen: bool = False,
 ) -> Iterator[Step | Feedback]:
-    """Steps, and later each of their requests' feedback. With several versions, answers are named `full@3`."""
-    bundles = [Versions(settings.model).load(version) for version in versions or [None]]
+    """Steps, and later their requests' feedback. With several versions, answers are named like `full@3`."""
+    stored, catalog = Versions(settings.model), Store(settings.features).catalog
+    bundles = [stored.load(version) for version in versions or [stored.current()]]
     first = -math.inf if start is None else start
-    # Each version has features and a learner of its own. The walks keep pace, as steps depend on the log alone.
+    # Each version has a state of its own. The walks keep pace because they all read the same events.
+    features = {
+        entity: [feature for bundle in bundles for feature in bundle.manifest.features[entity]]
+        for entity in ENTITIES
+    }
     walks = [
-        _Replay(settings, bundle, predictor, first, strategies, list_size).run(log, frozen)
+        _Replay(settings, bundle, predictor, catalog.ttls(), first, strategies, list_size).run(
+            episodes(settings, log, catalog, features), pause=max(first, log.start), frozen=frozen
+        )
         for bundle in bundles
     ]
     for outcomes in zip(*walks, strict=True):
@@ -65,7 +72,7 @@ def replay(
             outcomes[0].answers = {
                 f"{name}@{bundle.version}": answers
                 for bundle, step in zip(bundles, outcomes, strict=True)
-                for name, answers in step.answers.items()  # type: ignore[union-attr]
+                for name, answers in step.answers.items()
             }
         yield outcomes[0]
 
@@ -76,22 +83,21 @@ class _Replay:
         settings: Settings,
         bundle: Bundle,
         predictor: Predictor,
+        ttls: dict[str, float],
         start: float,
         strategies: Sequence[str],
         list_size: int | None,
     ) -> None:
         self._settings, self._bundle, self._start, self._list_size = settings, bundle, start, list_size
         self._rankings = {name: settings.ranking.model_copy(update={"strategy": name}) for name in strategies}
-        self._catalog = Store(settings.features).catalog
-        self._walk = Walk(settings, bundle.encoding, self._catalog.ttls(), bundle.manifest.seed)
+        self._walk = Walk(settings, bundle.encoding, ttls, bundle.manifest.seed)
         self._ranker = Ranker(settings.model, bundle, predictor, self._walk.learner)
         self._rulebook = Rulebook(settings.rules)
         self._old_users: set[str | None] = set()
         self._old_items: set[str] = set()
 
-    def run(self, log: Log, frozen: bool) -> Iterator[Step | Feedback]:
-        events = episodes(self._settings, log, self._catalog, self._bundle.manifest.features)
-        for outcome in self._walk.run(events, self._serve, pause=max(self._start, log.start), freeze=frozen):
+    def run(self, events: Iterator[Episode], pause: float, frozen: bool) -> Iterator[Step | Feedback]:
+        for outcome in self._walk.run(events, self._serve, pause=pause, freeze=frozen):
             if isinstance(outcome, Step) or (outcome and outcome.served.time >= self._start):
                 yield outcome
 

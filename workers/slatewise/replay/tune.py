@@ -34,7 +34,7 @@ class Tuned:
 
 
 def tune_prfm(settings: Settings, log: Log, until: float | None, trials: int, seed: int) -> Tuned:
-    """Unless `until` is given, it stops where the version in service stopped, so later lists stay a clean test."""
+    """Unless `until` is given, it stops where training stopped, so later lists stay a clean test."""
     feedbacks = _feedbacks(settings, log, until)
     split = int(len(feedbacks) * (1 - _VALIDATION))
 

@@ -31,7 +31,7 @@ _MOST_DUE = 20_000
 
 
 def logged_lists(requests: Sequence[Candidates], logged: Sequence[Reranked]) -> Ints:
-    """As candidate indices, padded with -1. An item that was no candidate has no features, and is left out."""
+    """As candidate indices, padded with -1. An item that was no candidate is left out."""
     lists = np.full((len(requests), max(len(answer.item_ids) for answer in logged)), -1, np.int32)
     for row, request, answer in zip(lists, requests, logged, strict=True):
         if answer.item_ids == request.item_ids[: len(answer.item_ids)]:
@@ -66,7 +66,7 @@ class Walk:
         pause: float = math.inf,
         freeze: bool = False,
     ) -> Iterator[Result | Feedback]:
-        """A step ends at `pause`. With `freeze`, the state then stays as it would if the log had ended there."""
+        """A step ends at `pause`. With `freeze`, the state then stays as if the log had ended there."""
         for event in episodes:
             # A catalog event stamped with the very moment of the pause is known to that moment's requests.
             if event.time > pause or (event.time == pause and not isinstance(event, Item | User)):

@@ -11,7 +11,7 @@ from slatewise.features.batch import Batch
 from slatewise.features.layout import Feature, clean
 from slatewise.scoring.bundle import Bundle
 from slatewise.scoring.client import Predictor
-from slatewise.scoring.model import Scores, logits_of
+from slatewise.scoring.model import Scores, logits_of, network_inputs
 from slatewise.settings import OwnModel
 
 
@@ -33,6 +33,14 @@ def input_types(
                 "Use item.NAME, user.NAME, context.NAME, item_id, user_id or score, and train after a change"
             )
     return inputs
+
+
+def correction(bundle: Bundle, item_values: Array) -> Array:
+    """What the item's numbers and the streaming features add to the model's two logits."""
+    return (
+        np.einsum("...v,vh->...h", item_values, bundle.weights["linear/weights"])
+        + bundle.weights["linear/bias"]
+    )
 
 
 class Own:
@@ -60,14 +68,14 @@ class Own:
         for name, rows in reply.items():
             padded[name] = np.zeros((*real.shape, rows[0].size), np.float32)
             padded[name][real] = rows.reshape(len(rows), -1)
-        for name in (settings.ctr, settings.next):
-            if name and not ((padded[name] >= 0) & (padded[name] <= 1)).all():
+        for name in filter(None, (settings.ctr, settings.next)):
+            if not ((padded[name] >= 0) & (padded[name] <= 1)).all():
                 raise Unavailable("model_bad_reply", f"output {name!r} is not a probability")
         # The last column: a two-class softmax puts the positive class there.
         next_prob = padded[settings.next][..., -1] if settings.next else manifest.mean_next
         logits = logits_of(padded[settings.ctr][..., -1], next_prob)
-        if "signals/weights" in self._bundle.weights:
-            logits[..., 0] += batch.signals @ self._bundle.weights["signals/weights"]
+        if self._bundle.version:  # not while it is being trained
+            logits += correction(self._bundle, network_inputs(batch)["item_values"])
         if not settings.pv:
             return Scores(logits, np.zeros((*real.shape, 0), np.float32))
         return Scores(logits, padded[settings.pv] if manifest.own_version in (None, self.version) else None)
