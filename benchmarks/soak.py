@@ -162,14 +162,17 @@ class Soak:
             self.supervise()
             time.sleep(0.5)
 
+    def catch_up(self, stage: str, *topics: str) -> None:
+        self.wait(lambda: not any(self.lag(stage, topic) for topic in topics))
+
     def drain(self) -> None:
         self.producer.flush()
-        for stage, topic in [("rerank", "candidates"), ("route", "served"), ("route", "interactions")]:
-            self.wait(lambda stage=stage, topic=topic: not self.lag(stage, topic))  # type: ignore[misc]
+        self.catch_up("rerank", "candidates")
+        self.catch_up("route", "served", "interactions")
         closed_by = time.time() + WINDOW + self.settings.join.grace
         self.wait(lambda: all(_complete(service) > closed_by for service in self.workers["join"]))
-        for stage, topic in [("features", "activity"), ("learn", "activity"), ("learn", "feedback")]:
-            self.wait(lambda stage=stage, topic=topic: not self.lag(stage, topic))  # type: ignore[misc]
+        self.catch_up("features", "activity")
+        self.catch_up("learn", "activity", "feedback")
 
     def note_memory(self) -> None:
         sizes = {
@@ -182,7 +185,7 @@ def run(requests: int = 1_000_000, faults: int = 50, seed: int = 0, rate: int = 
     with tempfile.TemporaryDirectory(prefix="slatewise-soak-") as directory, ExitStack() as stack:
         soak = Soak(Path(directory), stack, seed)
         checkpoints = Checkpoints(soak.settings)
-        reference, _ = checkpoints.load()  # type: ignore[misc]
+        reference, _ = checkpoints.load()
         plan = [
             fault for _ in range(0, faults, len(FAULTS)) for fault in soak.random.sample(FAULTS, len(FAULTS))
         ]
@@ -215,7 +218,7 @@ def run(requests: int = 1_000_000, faults: int = 50, seed: int = 0, rate: int = 
 
         found = auditor.audit(soak.kafka.address, WINDOW, learn)
         reference.learn(batch)
-        live, _ = checkpoints.load()  # type: ignore[misc]
+        live, _ = checkpoints.load()
         learned_once = np.array_equal(live.prfm.weights, reference.prfm.weights)
     return {
         "passed": learned_once

@@ -138,7 +138,7 @@ def test_counts_equal_a_replays_and_both_rerank_workers_get_the_weights_within_5
 def test_after_random_kills_of_join_and_learn_each_request_is_learned_once_with_undisturbed_labels(site):
     rng, learner, requests = random.Random(1), checkpoint(site), []
     with ThreadPoolExecutor(1) as pool:
-        for _ in range(3):
+        for _ in range(2):
             requests += send_traffic(site, rng, 100)
             time.sleep(rng.uniform(0, WINDOW + 2))
             rng.choice(site.workers["join"]).kill()

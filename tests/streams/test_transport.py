@@ -3,6 +3,7 @@
 import asyncio
 import json
 import time
+import tracemalloc
 from contextlib import closing
 
 import pytest
@@ -164,16 +165,24 @@ def test_retention_that_overtakes_the_commit_is_an_error_that_says_how_many(wire
 
 
 def test_backlog_with_a_slow_model_is_fetched_only_as_fast_as_it_is_answered(wire):
-    wire.put("candidates", *(request(n, padding="p" * 2000) for n in range(6000)))
-    reranker, topic = Reversing(delay=0.05), wire.name("candidates")
-    with reranking(wire, reranker) as [pump]:
-        eventually(lambda: len(reranker.batches) >= 2)
-        buffered = list(pump._consumer._fetcher._records.values())
-        assert eventually(lambda: counted("slatewise_lag_records", topic=topic)) > 0
-        wire.wait_for_commit("rerank", "candidates")
-    assert len(buffered) <= 1  # a fetch of 1 MB, out of the 12 MB that wait
-    assert max(reranker.batches) == wire.settings.rerank.batch
-    assert len(wire.records("reranked")) == 6000
+    wire.put("candidates", *(request(n, padding="p" * 50_000) for n in range(600)))
+    lags = []
+
+    class Slow(Reversing):
+        def answer(self, requests, **options):
+            lags.append(counted("slatewise_lag_records", topic=wire.name("candidates")))
+            return super().answer(requests, **options)
+
+    tracemalloc.start()
+    try:
+        with reranking(wire, Slow(delay=0.05)):
+            wire.wait_for_commit("rerank", "candidates")
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < 15_000_000  # of the 30 MB that waited
+    assert max(lags) > 0
+    assert len(wire.records("reranked")) == 600
 
 
 @pytest.mark.parametrize(("shed_after", "reason"), [(None, None), (30, "overload")])

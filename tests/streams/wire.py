@@ -24,7 +24,7 @@ def eventually(condition, seconds=90, what=None):
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, f"waited {seconds} s for {what or condition}"
-        time.sleep(0.05)
+        time.sleep(0.1)
     return value
 
 
@@ -102,10 +102,8 @@ class Wire:
     def committed(self, stage, topic):
         """The stage's committed offsets in a topic, added up."""
         group = f"{self.settings.kafka.group}-{stage}"
-        offsets = self.admin.list_group_offsets({group: None})[group]
-        return sum(
-            commit.offset for partition, commit in offsets.items() if partition.topic == self.name(topic)
-        )
+        with closing(open_consumer(self.cluster, group_id=group)) as consumer:
+            return sum(consumer.committed(each) or 0 for each in partitions_of(consumer, self.name(topic)))
 
     def end(self, topic):
         with closing(open_consumer(self.cluster)) as consumer:
@@ -161,10 +159,9 @@ class Reversing:
     """A reranker that needs no services, for tests of what carries its requests and answers."""
 
     def __init__(self, delay=0.0):
-        self.delay, self.batches = delay, []
+        self.delay = delay
 
     def answer(self, requests, *, degraded=None):
-        self.batches.append(len(requests))
         time.sleep(self.delay)
         if any(request.user_id == "poison" for request in requests):
             raise ZeroDivisionError("a bug")

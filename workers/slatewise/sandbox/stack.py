@@ -64,6 +64,8 @@ def running_stack(workspace: Path) -> Iterator[Stack]:
     settings = load_settings(workspace)
     if _running(workspace):
         raise SlatewiseError(f"`slatewise up` is already running here: see {UP_FILE}")
+    if "://" in settings.model.uri and not settings.model.server:
+        raise SlatewiseError("the local model server cannot read model.uri's object store: set model.server")
     services: dict[str, Service] = {}
     with ThreadPoolExecutor(8) as pool, ExitStack() as stop:
         if not settings.kafka.brokers:

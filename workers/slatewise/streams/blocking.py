@@ -27,8 +27,13 @@ class Writer:
         self._failure: str | None = None
         with kafka_errors():
             # Repeats do no harm, and an idempotent producer would refuse everything after one failure.
+            # With one request in flight, a retry keeps its place in the order.
             self.producer = KafkaProducer(
-                **cluster.blocking_options, enable_idempotence=False, batch_size=256 * 1024, **options
+                **cluster.blocking_options,
+                enable_idempotence=False,
+                max_in_flight_requests_per_connection=1,
+                batch_size=256 * 1024,
+                **options,
             )
 
     def __enter__(self) -> Self:

@@ -107,9 +107,13 @@ class Client:
 
     def _react(self, answer: Reranked, type: str, item_ids: Sequence[str]) -> None:
         # The worker's list for this request may still come, and must not get another list's labels.
-        if answer.degraded != NO_ANSWER:
-            ids = {"request_id": answer.request_id, "user_id": answer.user_id, "list_id": answer.list_id}
-            self.report(Interaction(**ids, type=type, item_ids=list(item_ids), time=time.time()))  # type: ignore[arg-type]
+        if answer.degraded == NO_ANSWER:
+            return
+        event = Interaction(
+            request_id=answer.request_id, type=type, item_ids=list(item_ids), time=time.time()
+        )
+        event.user_id, event.list_id = answer.user_id, answer.list_id
+        self.report(event)
 
     def _listen(self) -> None:
         with closing(self._consumer) as consumer:

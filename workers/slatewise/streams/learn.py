@@ -48,22 +48,16 @@ class Learn(Stage):
         return starts
 
     async def process(self, turn: Turn) -> None:
-        learner = self._learner
-        for partition, records in turn.records.items():
-            if partition.topic == self.topics.feedback:
-                self.isolate(turn, self.read(turn, records, Feedback), learner.learn)
-                continue
-            self.isolate(turn, self.read(turn, of_kind(records), Activity), learner.observe)
-            for _, user_id in self.read_with(turn, of_kind(records, ERASURE), erased_user):
-                learner.erase_user(user_id)
-                self._save_due = 0.0
+        if turn.records:
+            # The first batch may have to compile its kernels, which takes longer than heartbeats can wait.
+            await asyncio.to_thread(self._learn, turn)
         now = time.monotonic()
         due = turn.last or now >= self._save_due
         self._saving = turn.committing and due and turn.reached != self._saved
         # A checkpoint must be at a published step, or a replica could not join the deltas on to it.
         if self._saving or now >= self._publish_due:
             self._publish_due = now + self.settings.prfm.publish_interval
-            for update in learner.updates():
+            for update in self._learner.updates():
                 turn.send(self.topics.prfm_updates, 0, None, update)
 
     async def checkpoint(self, turn: Turn) -> Commits:
@@ -73,6 +67,17 @@ class Learn(Stage):
         if turn.last:
             LEARNER_ACTIVE.set(0)
         return {partition: OffsetAndMetadata(offset, "") for partition, offset in self._saved.items()}
+
+    def _learn(self, turn: Turn) -> None:
+        learner = self._learner
+        for partition, records in turn.records.items():
+            if partition.topic == self.topics.feedback:
+                self.isolate(turn, self.read(turn, records, Feedback), learner.learn)
+                continue
+            self.isolate(turn, self.read(turn, of_kind(records), Activity), learner.observe)
+            for _, user_id in self.read_with(turn, of_kind(records, ERASURE), erased_user):
+                learner.erase_user(user_id)
+                self._save_due = 0.0
 
     async def _write_counts(self) -> bool:
         self._unwritten.update(zip(*self._learner.counts.drain(), strict=True))

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Iterable
+from functools import partial
 from itertools import chain, groupby
 
 from aiokafka.structs import TopicPartition
@@ -67,12 +68,8 @@ class Rerank(Stage):
         limit = self.settings.rerank.shed_after
         oldest = (time.time() - limit) * 1000 if limit else float("-inf")
         for shed, run in groupby(requests, lambda request: request[0].timestamp < oldest):
-            reason = "overload" if shed else None
-            self.isolate(
-                turn,
-                [(request[0], request) for request in run],
-                lambda some, reason=reason: self._answer(turn, some, reason),  # type: ignore[misc]
-            )
+            answer = partial(self._answer, turn, degraded="overload" if shed else None)
+            self.isolate(turn, [(request[0], request) for request in run], answer)
 
     def delivered(self, turn: Turn) -> None:
         now, observe = time.time(), ANSWER_SECONDS.observe
@@ -91,8 +88,6 @@ class Rerank(Stage):
             # The request's partition keeps a key's answers in order, whichever partitioner the app uses.
             turn.send(topics.reranked, record.partition, record.key, answer, record.headers)
             if len(served) > MAX_RECORD_BYTES:
-                self.refuse(
-                    turn, record, BadEvent("answered, but not learned from: its features exceed 1 MB")
-                )
+                self.refuse(turn, record, BadEvent("answered, but not learned from: features over 1 MB"))
             else:
                 turn.send(topics.served, record.partition, request.request_id.encode(), served)

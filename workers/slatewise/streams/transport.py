@@ -117,6 +117,8 @@ class Pump(Service, ConsumerRebalanceListener):
 
     async def on_stop(self) -> None:
         """Finish the batch in hand, commit it, and leave the group."""
+        if not self.ready.is_set():
+            self._running.cancel()  # it may be waiting for another stage, which has failed
         self.ready.clear()
         async with self._turning:
             self._running.cancel()

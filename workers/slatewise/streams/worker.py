@@ -44,9 +44,7 @@ def run_worker(role: Role, settings: Settings) -> int:
     app.pumps = [Pump(stage, app.broker) for stage in _stages(role, settings, app)]
     _add_views(app)
     # What exists by now lives as long as the worker, and each full collection would walk it.
-    gc.collect()
     gc.freeze()
-    gc.set_threshold(50_000)
 
     log.info("serving /metrics, /live and /ready on %s:%d", *listener.getsockname()[:2])
     worker = faust.Worker(app, loop=loop, quiet=True, override_logging=False)
