@@ -1,5 +1,6 @@
 """SavedModels run as TF Serving runs them: through a Session and a SignatureDef."""
 
+import weakref
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -27,6 +28,8 @@ class SavedModel:
     def __init__(self, directory: Path) -> None:
         graph = tf.Graph()
         self._session = tf.compat.v1.Session(graph=graph, config=_CONFIG)
+        # Also at exit, while TensorFlow is whole: an open session then prints a traceback.
+        weakref.finalize(self, self._session.close)
         try:
             with graph.as_default():
                 loaded = SavedModelLoader(str(directory)).load(self._session, [tf.saved_model.SERVING])

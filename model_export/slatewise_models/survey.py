@@ -39,6 +39,7 @@ class Survey:
         for event in episodes:
             if isinstance(event, Request):
                 self.requests, self.slots = self.requests + 1, self.slots + len(event.shown().item_ids)
+                self.last_request = event.time
                 if self.requests % stride == 0:
                     self._count(join.close(event.time))
                     join.add(self._sample(event))

@@ -70,6 +70,7 @@ class _Training:
         manifest = Manifest(
             trained_at=time.time(),
             until=self._until,
+            last_request=survey.last_request,
             seed=self._seed,
             features={entity: list(getattr(encoding, entity).layout.features) for entity in ENTITIES},
             has_depth=survey.has_depth,

@@ -106,7 +106,7 @@ def test_later_version_that_is_clearly_worse_is_a_regression_even_above_the_logg
 
 def test_requests_that_were_trained_on_are_called_out():
     ledger = ledger_of([by_hand(n, "ab", "ab", "a") for n in range(5)], BACKWARDS)
-    assert "trained on 3 of these 5" in tables.warnings(build_report(ledger, trained_until=3))[-1]
+    assert "trained on 3 of these 5" in tables.warnings(build_report(ledger, trained_until=2))[-1]
 
 
 def test_log_with_depth_and_few_clicks_has_no_figure_to_trust():

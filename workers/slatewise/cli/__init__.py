@@ -1,5 +1,6 @@
 """The `slatewise` command. Each command imports what it needs when it runs, so that `--help` is quick."""
 
+import gc
 import sys
 import warnings
 from importlib import import_module
@@ -32,6 +33,8 @@ def _show_warning(message: Warning | str, category: type[Warning], *_: object, *
 
 def main() -> None:
     warnings.showwarning = _show_warning
+    # Events make many short-lived lists and no cycles. Frequent collections would only walk the heap.
+    gc.set_threshold(100_000)
     try:
         build()(prog_name="slatewise")
     except (SlatewiseError, OSError) as error:

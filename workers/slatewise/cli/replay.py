@@ -114,7 +114,7 @@ def replay(
             frozen=frozen,
         )
         _record(records, ledger, lists, first, log.end)
-    report = build_report(ledger, max(m.trained_at if m.until is None else m.until for m in manifests))
+    report = build_report(ledger, max(manifest.last_request for manifest in manifests))
     _publish(report, json, html)
     if fail_on_regression and (report.regressions or not report.trust.figure):
         typer.echo(

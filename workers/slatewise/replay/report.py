@@ -82,12 +82,12 @@ class Report(Struct, kw_only=True):
 
 
 def build_report(ledger: Ledger, trained_until: float = -np.inf) -> Report:
-    """Requests before `trained_until` are taken to be among those that the model learned from."""
+    """Requests up to `trained_until` are taken to be among those that the model learned from."""
     if not ledger.count:
         raise SlatewiseError("the log has no request with a shown list in the time to replay: check --from")
     lists, options = ledger.lists, ledger.options
     times, everything = lists["time"], np.ones(ledger.count, bool)
-    trained_on = times < trained_until
+    trained_on = times <= trained_until
     users_leave = bool(lists["left"].mean() > 0.02)
     versions = {policy.partition("@")[2] for policy in ledger.policies[1:]}
     # A judge that leans on a ranker's scores would side with that version, and with what it memorised.

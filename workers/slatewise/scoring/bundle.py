@@ -22,6 +22,8 @@ class Manifest(msgspec.Struct, kw_only=True):
     format: int = FORMAT
     trained_at: float
     until: float | None
+    last_request: float
+    """The time of the latest request that it learned from."""
     seed: int
     features: dict[str, list[Feature]]
     has_depth: bool
