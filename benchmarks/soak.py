@@ -34,7 +34,7 @@ from slatewise.learning.checkpoint import Checkpoints
 from slatewise.sandbox import services
 from slatewise.sandbox.process import Service
 from slatewise.sandbox.simulator import Shop, ShopConfig
-from slatewise.sandbox.stack import exit_status, worker
+from slatewise.sandbox.stack import worker
 from slatewise.scoring.versions import Versions
 from slatewise.streams.admin import create_topics
 from slatewise.streams.blocking import open_consumer, partitions_of
@@ -114,7 +114,7 @@ class Soak:
         """Start the workers that are not running, as Kubernetes would."""
         everyone = [service for services in self.workers.values() for service in services]
         for service in everyone:
-            if exit_status(service) is not None:
+            if service.exit_status() is not None:
                 self.exits += 1
                 service.kill()
         with ThreadPoolExecutor(4) as pool:

@@ -21,7 +21,6 @@ from slatewise.features.keys import keys_of
 from slatewise.learning.checkpoint import Checkpoints
 from slatewise.learning.join import Join
 from slatewise.sandbox import services
-from slatewise.sandbox.stack import exit_status
 from slatewise.scoring.versions import Versions
 from tests.e2e.harness import WINDOW, Site, allowed, get, metric, reaction, slatewise
 from tests.needs import installed
@@ -271,7 +270,7 @@ def test_learner_that_cannot_save_exits_with_the_cause_and_the_weights_keep_serv
     directory.write_text("in the way")
     try:
         site.send(Item(item_id="i1", time=time.time()))
-        assert eventually(lambda: exit_status(active)) == 1
+        assert eventually(active.exit_status) == 1
     finally:
         directory.unlink()
         aside.rename(directory)

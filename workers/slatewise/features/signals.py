@@ -38,7 +38,7 @@ def names(layout: Layout) -> list[str]:
     return [
         *("score", "relative score", *counts, "user click ratio", "history"),
         *(f"{kind} {name}" for name in shared for kind in ("fit", "overlap")),
-        *(f"fit {name}" for name in layout.value_fields),
+        *(f"fit {name}" for name in (*layout.value_fields, "click ratio")),
     ]
 
 
@@ -58,7 +58,9 @@ def derive(
     by_item = np.concatenate([ratios, expected / (expected + 4 * _ITEM_PRIOR)], axis=1)
     width = tokens.shape[1]
     token_ends = [1, *(field.stop for field in layout.token_fields.values()), width + CLICKERS]
-    value_ends = [field.stop for field in layout.value_fields.values()]
+    # The click ratio is one more number to fit: some users like what everyone likes, and others do not.
+    values = np.concatenate([values, 2 * ratios[:, -1:]], axis=1)
+    value_ends = [*(field.stop for field in layout.value_fields.values()), values.shape[1]]
     shared = np.concatenate([tokens, counts["clickers"]], axis=1)
     return _derive(
         index,
@@ -67,7 +69,7 @@ def derive(
         shared,
         np.array(token_ends),
         values,
-        np.array(value_ends, np.int64),
+        np.array(value_ends),
         past,
         users,
     )

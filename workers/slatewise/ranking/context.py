@@ -19,6 +19,7 @@ _MOST_FEATURES = 4
 _MOST_CELLS = 50_000_000
 _RIDGE = 10.0
 _SURE = 3.5  # standard errors by which a feature's effect must stand out, or it is taken for noise
+_SMALLEST = 0.07  # the standard deviation of an effect, in the logit
 
 
 class Labels(NamedTuple):
@@ -107,7 +108,8 @@ def fit_context(
             covariance = np.linalg.inv(hessian)
             for at, (group, end) in enumerate(zip(groups, ends, strict=True)):
                 part = slice(end - len(group) * DISTANCES, end)
-                certainty[at] = max(certainty[at], _certainty(fitted[part], covariance[part, part]))
+                found = _certainty(fitted[part], covariance[part, part], evidence=hessian[width, width])
+                certainty[at] = max(certainty[at], found)
         return ContextModel(relations, weights, slot_bias, np.array(lists.shape[1])), certainty
 
     groups = list(by_feature(layout).values())
@@ -116,8 +118,13 @@ def fit_context(
     return fit([groups[at] for at in sorted(surest) if certainty[at] > _SURE])[0]
 
 
-def _certainty(weights: Floats, covariance: Floats) -> float:
-    """The Wald statistic of a group of weights, as a normal score (Wilson and Hilferty's approximation)."""
+def _certainty(weights: Floats, covariance: Floats, evidence: float) -> float:
+    """The Wald statistic of a group of weights, as a normal score (Wilson and Hilferty's approximation).
+
+    It is 0 for an effect too small to act on: with enough rows, any misfit of the logits looks certain.
+    """
     spread = 2 / (9 * len(weights))
     statistic = weights @ np.linalg.solve(covariance, weights) / len(weights)
+    if (statistic - 1) * len(weights) < _SMALLEST**2 * evidence:
+        return 0
     return float((np.cbrt(statistic) - 1 + spread) / np.sqrt(spread))

@@ -14,6 +14,7 @@ from slatewise.features.online import OnlineFeatures
 from slatewise.learning.replica import Replica
 from slatewise.ranking.experiments import Arms, explore
 from slatewise.ranking.judge import Scored
+from slatewise.ranking.precompile import load_kernels
 from slatewise.ranking.proposals import incoming_lists
 from slatewise.ranking.ranker import Choice, Ranker
 from slatewise.ranking.rules import Constraints, Rulebook
@@ -110,7 +111,7 @@ class Reranker:
         for ranking in self._arms.rankings.values():
             self._rank([request], ranking)
         self._degrade([request], "warm-up")
-        self._rulebook.warm_up()
+        load_kernels()  # the model server may be down, and then `_rank` stops short of them
 
     def _serve(self, version: int) -> None:
         bundle = self._versions.load(version)

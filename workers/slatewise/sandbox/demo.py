@@ -49,7 +49,7 @@ class Demo:
         for name in [name for name in os.environ if name.upper().startswith("SLATEWISE_")]:
             del os.environ[name]
         os.environ.update(_SETTINGS, TMPDIR=str(self._directory), OPENBLAS_NUM_THREADS="1")
-        compiling = [sys.executable, "-m", "slatewise.sandbox.precompile"]
+        compiling = [sys.executable, "-m", "slatewise.ranking.precompile"]
         with subprocess.Popen(compiling, start_new_session=True) as compiler:
             try:
                 self._prepare()

@@ -52,6 +52,10 @@ class Service:
         assert self._running, f"{self.name} is not running"
         return self._running[0].pid
 
+    def exit_status(self) -> int | None:
+        """Its status, if it has ended by itself."""
+        return self._running[0].poll() if self._running else None
+
     def start(self) -> None:
         """Start it, or start it again on the same address and data, and wait until it is up."""
         if self._running:

@@ -29,16 +29,11 @@ class Stack:
     def check(self) -> None:
         """Raise if any of the processes has ended."""
         for service in self.services.values():
-            if (status := exit_status(service)) is not None:
+            if (status := service.exit_status()) is not None:
                 last_lines = "\n".join(service.log.read_text(errors="replace").splitlines()[-3:])
                 raise SlatewiseError(
                     f"{service.name} ended with status {status}. Its log ends:\n{last_lines}"
                 )
-
-
-def exit_status(service: Service) -> int | None:
-    """The status of a service that has ended by itself."""
-    return service._running[0].poll() if service._running else None
 
 
 def worker(role: str, workspace: Path, log: Path, environment: Mapping[str, str]) -> Service:

@@ -1,16 +1,20 @@
-"""Compiles the searches into Numba's cache. The demo runs this beside training, which needs them last."""
+"""Loads the ranking kernels with no model, compiling them if Numba's cache lacks them.
+
+A worker does this before it is ready. The demo runs it beside training, which needs them last.
+"""
 
 import numpy as np
 
 from slatewise.events.types import MAX_LIST_SIZE, Candidates
 from slatewise.ranking.context import ContextModel
+from slatewise.ranking.dpwn import Dpwn
 from slatewise.ranking.judge import Pool
 from slatewise.ranking.proposals import FULL, Proposals
 from slatewise.ranking.rules import Rulebook
 from slatewise.settings import Ranking, Rules
 
 
-def compile_searches() -> None:
+def load_kernels() -> None:
     requests = [Candidates(request_id=name, item_ids=list("abc"), time=0, list_size=2) for name in "ab"]
     index, values = np.zeros((2, 3), np.int32), np.zeros((3, 2), np.float32)
     tokens, logits = np.ones((3, 2), np.uint32), np.zeros((2, 3, 2), np.float32)
@@ -23,7 +27,12 @@ def compile_searches() -> None:
         [*FULL]
     )
     rulebook.warm_up()
+    lstm = {"recurrent": (1, 4), "kernel": (2, 4), "bias": (4,)}
+    shapes = {f"{way}_{part}": shape for way in ("forward", "backward") for part, shape in lstm.items()}
+    shapes |= {"mlp_kernel": (6, 2), "mlp_bias": (2,), "out_kernel": (2, 2), "out_bias": (2,)}
+    dpwn = Dpwn({name: np.zeros(shape, np.float32) for name, shape in shapes.items()})
+    dpwn.correction(logits, values[:2], index == 0)
 
 
 if __name__ == "__main__":
-    compile_searches()
+    load_kernels()
