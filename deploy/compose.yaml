@@ -13,6 +13,8 @@ x-slatewise: &slatewise
     - ${WORKSPACE:?set WORKSPACE to the directory of slatewise.toml}:/workspace
     - kernels:/var/cache/slatewise
   cap_drop: [ALL]
+  read_only: true
+  tmpfs: [/tmp]
 
 x-worker: &worker
   <<: *slatewise
