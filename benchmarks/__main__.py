@@ -1,5 +1,6 @@
 """`python -m benchmarks [NAME...]` runs benchmarks, prints their figures and writes them as JSON."""
 
+import gc
 import json
 import os
 import platform
@@ -23,6 +24,7 @@ def main(arguments: list[str]) -> None:
     names = [name for argument in arguments or ["speed"] for name in GROUPS.get(argument, [argument])]
     if unknown := set(names) - set(known):
         sys.exit(f"no benchmark {', '.join(unknown)}: choose from {', '.join([*GROUPS, *known])}")
+    gc.set_threshold(100_000)  # as the command line does
     RESULTS.mkdir(exist_ok=True)
     for name in names:
         machine = {"cores": os.cpu_count(), "python": platform.python_version(), "load": os.getloadavg()[0]}

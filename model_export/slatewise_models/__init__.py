@@ -2,7 +2,7 @@
 
 import os
 
-# Read once, when TensorFlow loads. The networks are small, so neither oneDNN nor a GPU pays for its set-up.
+# Read as TensorFlow loads. oneDNN and CUDA each print at start, and gain little on networks this small.
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
 os.environ.setdefault("CUDA_VISIBLE_DEVICES", "-1")

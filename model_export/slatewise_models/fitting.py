@@ -90,8 +90,9 @@ def score_rows(network: ScoringNetwork, examples: Examples) -> tuple[Floats, Flo
 def dpwn_inputs(examples: Examples, context: ContextModel, logits: Floats) -> dict[str, Array]:
     """For the whole of each list as it was shown: one cut where the user left would give the label away."""
     lists, present = examples.lists, examples.lists >= 0
-    related = context.related(examples.item_values, examples.item_tokens, lists, present.sum(axis=1))
-    in_context = context.correct(logits[lists], related)
+    in_context, related = context.in_context(
+        examples.item_values, examples.item_tokens, lists, present, logits[lists]
+    )
     return {
         "logits": in_context,
         "slots": slot_inputs(examples.rows["pv"][lists], in_context, related),
@@ -135,8 +136,8 @@ def fit_prm(
 ) -> Prm:
     """On lists that the scoring network never learned from, so their `pv` is out of fold.
 
-    The softmax runs over the slots that were seen. Their known slot bias is added, so that PRM does not take
-    a high place in the incoming order for quality.
+    The softmax runs over the slots that were seen. The effects of where each was shown are added, so that PRM
+    does not take a high place, or a flattering neighbour, for quality.
     """
     network = Prm(attribute_codes)
     network(prm_inputs(examples, logits, np.zeros((1, 2), np.int32)))
@@ -144,7 +145,12 @@ def fit_prm(
     seen = examples.labels.known[at] & (examples.head_slots >= 0)
     clicked = examples.labels.outcome[at] & seen
     useful = np.flatnonzero(clicked.any(axis=1) & (seen & ~clicked).any(axis=1))
-    offsets = np.where(seen, context.slot_bias[examples.head_slots, 0], -1e4).astype(np.float32)
+    lists = examples.lists[examples.head_lists]
+    nothing = np.zeros((*lists.shape, 2), np.float32)
+    effects, _ = context.in_context(examples.item_values, examples.item_tokens, lists, lists >= 0, nothing)
+    offsets = np.where(
+        seen, np.take_along_axis(effects[..., 0], examples.head_slots, axis=1), np.float32(-1e4)
+    )
     pick = _picker(prm_inputs(examples, logits, examples.heads[useful]))
     pick_labels = _picker({"offset": offsets[useful], "clicked": clicked[useful].astype(np.float32)})
 

@@ -38,7 +38,7 @@ class Survey:
         join, stride = Join(settings.join), requests // _MOST_LISTS + 1
         for event in episodes:
             if isinstance(event, Request):
-                self.requests, self.slots = self.requests + 1, self.slots + len(event.shown().item_ids)
+                self.requests, self.slots = self.requests + 1, self.slots + len(event.logged.item_ids)
                 self.last_request = event.time
                 if self.requests % stride == 0:
                     self._count(join.close(event.time))
@@ -69,8 +69,8 @@ class Survey:
     def _sample(self, request: Request) -> Served:
         asked = request.candidates
         self._records["context"][asked.request_id] = asked.context
-        self._scores += asked.scores[self.requests % 7 :: 7]
-        shown = request.shown().item_ids
+        self._scores += asked.scores[len(self._records["context"]) % 7 :: 7]
+        shown = request.logged.item_ids
         return Served(
             format=FORMAT,
             request_id=asked.request_id,

@@ -12,6 +12,7 @@ import numpy as np
 import tensorflow as tf
 
 from slatewise.arrays import Array, Floats, sigmoid
+from slatewise.errors import SlatewiseError
 from slatewise.events.log import Log
 from slatewise.features.layout import Feature
 from slatewise.features.store import Store
@@ -63,7 +64,10 @@ class _Training:
         self._store, self._versions = Store(settings.features), Versions(settings.model)
         self._rng = np.random.default_rng(seed)
         self._features = self._store.schema(settings.model.own)
-        self._survey = Survey(settings, self._episodes(self._features, "Surveying the log"), log.requests)
+        # Taking traffic as even is near enough for the size of a sample.
+        share = 1 if until is None else np.clip((until - log.start) / (log.end - log.start + 1e-9), 0, 1)
+        surveyed = self._episodes(self._features, "Surveying the log")
+        self._survey = Survey(settings, surveyed, int(share * log.requests))
 
     def run(self, force: bool) -> Trained:
         encoding, survey = self._survey.encoding(self._features), self._survey
@@ -95,6 +99,7 @@ class _Training:
 
     def _fit_networks(self, bundle: Bundle, exported: Path) -> tuple[Examples, Walk]:
         examples, walk = self._collect(bundle)
+        _require_features(bundle, examples)
         attribute_codes = self._survey.attribute_codes
         scoring = fitting.fit_scoring(examples, bundle.encoding, attribute_codes, self._rng)
         examples.rows["logits"], examples.rows["pv"] = fitting.score_rows(scoring, examples)
@@ -114,6 +119,7 @@ class _Training:
         with offline_predictor(self._settings, []) as predictor:
             scorer = scorer_for(self._settings.model, bundle, predictor)
             examples, walk = self._collect(bundle, scorer)
+        _require_features(bundle, examples)
         assert isinstance(scorer, Own)
         bundle.manifest.own_version = scorer.version
         linear = fit_linear(examples, bundle.encoding.item.layout, examples.rows["logits"], self._rng)
@@ -124,25 +130,23 @@ class _Training:
         return examples, walk
 
     def _fit_judge(self, bundle: Bundle, examples: Examples) -> tuple[Floats, ContextModel]:
-        """The blend, then the context model on the blended logits, then DPWN on what that leaves."""
+        """The context model, then the blend, then DPWN, each on what those before it leave."""
         if "pv" in self._settings.ranking.without:
             examples.rows["pv"] *= 0
-        known = examples.labels.known[..., 0] & examples.held_out[:, None]
-        rows, clicked = examples.lists[known], examples.labels.outcome[..., 0][known]
-        own_logits = examples.rows["logits"][rows, 0]
-        weighed = with_model_logit(examples.rows["blend_signals"][rows], own_logits, bundle)
-        bundle.add("blend", {"weights": fit_blend(own_logits, weighed, np.nonzero(known)[1], clicked)})
-        logits = _blended(bundle, examples)
-        layout = bundle.encoding.item.layout
-        context = fit_context(
-            layout,
-            examples.item_values,
-            examples.item_tokens,
-            examples.lists,
-            logits[examples.lists],
-            examples.labels,
+        items, own = (
+            (examples.item_values, examples.item_tokens, examples.lists),
+            examples.rows["logits"][examples.lists],
         )
+        context = fit_context(bundle.encoding.item.layout, *items, own, examples.labels)
         bundle.add("context", vars(context))
+        placed, _ = context.in_context(*items, examples.lists >= 0, own)
+        known = examples.labels.known[..., 0]
+        weighed = with_model_logit(
+            examples.rows["blend_signals"][examples.lists[known]], own[known, 0], bundle
+        )
+        clicked = examples.labels.outcome[known, 0]
+        bundle.add("blend", {"weights": fit_blend(placed[known, 0], weighed, np.nonzero(known)[1], clicked)})
+        logits = _blended(bundle, examples)
         bundle.add(
             "dpwn",
             fitting.fit_dpwn(examples, fitting.dpwn_inputs(examples, context, logits), self._rng).arrays(),
@@ -179,6 +183,16 @@ class _Training:
     def _episodes(self, features: dict[str, list[Feature]], description: str) -> Iterator[Episode]:
         events = episodes(self._settings, self._log, self._store.catalog, features, self._until)
         return tracked(events, description)
+
+
+def _require_features(bundle: Bundle, examples: Examples) -> None:
+    if bundle.manifest.features["item"] and not (
+        examples.item_tokens[:, 1:].any() or examples.item_values.any()
+    ):
+        raise SlatewiseError(
+            "no listed item had any feature at the time of its request: "
+            "are the catalog's times later than the requests, or its ids spelled differently?"
+        )
 
 
 def _blended(bundle: Bundle, examples: Examples) -> Floats:

@@ -1,13 +1,13 @@
 import numpy as np
 import pytest
 
-from slatewise.events.types import FORMAT, Activity, Item
+from slatewise.events.types import FORMAT, Activity, Interaction, Item
 from slatewise.features import signals
 from slatewise.features.batch import gather, runs
 from slatewise.features.counts import ItemCounts
 from slatewise.features.encoding import fit_knots, normal_scores
-from slatewise.features.inference import kind_of
-from slatewise.features.keys import keys_of
+from slatewise.features.inference import Survey, kind_of
+from slatewise.features.keys import keys_of, user_tokens
 from slatewise.features.memory import MemoryFeatures
 from slatewise.settings import Features
 from tests.features import shelf
@@ -52,6 +52,21 @@ def test_counts_halve_by_list_time_in_any_order_of_arrival():
     np.testing.assert_allclose(sums, [[1.5, 1 + 0.5**0.5, 2]] * 2, rtol=1e-6)
 
 
+def test_erasing_one_clicker_keeps_the_others():
+    counts = ItemCounts(Features())
+    counts.add(["a"] * 3, ["u", "v", "w"], [T] * 3, [1] * 3, [0.1] * 3)
+    counts.erase_user("v")
+    assert counts.read(keys_of(["a"]))["clickers"][0, :3].tolist() == user_tokens(["w", "u", None]).tolist()
+
+
+def test_the_window_covers_slow_clicks_however_many_quick_exposures_there_are():
+    reactions = [("exposure", 1)] * 500 + [("click", 40)]
+    events = [
+        Interaction(request_id="r", type=kind, item_ids=["a"], time=T + after) for kind, after in reactions
+    ]
+    assert Survey([request("a", at=T), *events]).settings()["join"] == {"all_seen": False, "window": 80}
+
+
 def test_skewed_numbers_become_normal_scores_and_a_constant_becomes_zero():
     values = np.stack([np.random.default_rng(0).lognormal(0, 3, 5000), np.full(5000, 7)], 1).astype(
         np.float32
@@ -72,6 +87,8 @@ def test_runs_keep_order_and_do_not_pad_small_requests_to_a_huge_one():
     ("name", "values", "kind"),
     [
         ("price", [1, 2.5, "n/a"], "numeric"),
+        ("price", ["1.5", "20.0"], "numeric"),
+        ("embedding", [[0.5, 1], [], []], "vector"),
         ("brand_id", [1, 2, 1], "categorical"),
         ("colour", ["red", "blue"] * 30, "categorical"),
         ("title", [f"title {n}" for n in range(60)], "ignore"),

@@ -218,3 +218,34 @@ def test_init_run_again_keeps_edits_and_names_a_wrong_kind(tmp_path):
     kinds.write_text('[item]\nprice = "number"\n')
     with pytest.raises(SlatewiseError, match=r"features\.toml: item\.price: 'number' is not one of"):
         init_workspace(tmp_path, [tmp_path / "log.jsonl"])
+
+
+def test_init_on_a_later_log_keeps_history_loads_the_latest_values_and_leaves_the_erased_erased(tmp_path):
+    store = Store(shelf.workspace(tmp_path).features)
+    store.erase_user("u")
+    store.update_catalog([Item(item_id="b", time=T + 9, features={"price": 1})])
+    (tmp_path / "feature_repo" / "features.toml").write_text(
+        '[item]\nprice = "numeric"\nsize = "list"\n[user]\nage = "numeric"'
+    )
+    changes = [
+        Item(item_id="b", time=T + at, features={"size": size}) for at, size in ((1, "old"), (2, "new"))
+    ]
+    init_workspace(tmp_path, [write_log(tmp_path / "dump.jsonl", changes)])
+    repository = Store(load_settings(tmp_path).features).repository
+    rows = [
+        (at - T, row["price"], row["size"])
+        for at, id_, row in repository.history(ITEMS, ["price", "size"])
+        if id_ == "b"
+    ]
+    assert rows == [(0, 7.5, None), (1, 7.5, ["old"]), (2, 7.5, ["new"])]
+    online = repository.read({ITEMS: ["price", "size"]}, ["b"])
+    assert [from_cell(online[ITEMS, name][0]) for name in ("price", "size")] == [1, ["new"]]
+    assert repository.read({"user_features": ["age"]}, ["u"])["user_features", "age"] == [None]
+
+
+def test_a_broken_feature_store_file_is_named_without_its_password(tmp_path):
+    settings = shelf.workspace(tmp_path)
+    (settings.features.repo / "feature_store.yaml").write_text('online_store: "h:1,password=hunter2\n')
+    with pytest.raises(SlatewiseError, match=r"feature_store\.yaml: line 2") as refusal:
+        Store(settings.features)
+    assert "hunter2" not in str(refusal.value)

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from slatewise.errors import SlatewiseError, Unavailable
 from slatewise.events.log import Log
 from slatewise.events.types import Candidates, Interaction
+from slatewise.features.workspace import init_workspace
 from slatewise.ranking import dpwn
 from slatewise.ranking.reranker import Reranker
 from slatewise.scoring.bundle import WEIGHTS
@@ -114,6 +115,15 @@ def test_a_worker_follows_promotion_and_rollback_and_keeps_the_last_good_version
     assert sorted(path.name for path in served.iterdir()) == ["1", "3"]
     (served / "3" / WEIGHTS).write_bytes((served / "3" / WEIGHTS).read_bytes()[:-100])
     assert version_in_use() == Reranker(settings, Server(served)).rerank([request])[0].model_version == 1
+
+
+def test_a_catalog_dated_after_the_requests_is_refused(trained, tmp_path):
+    shop = trained.shop()
+    late = [replace(event, time=shop.clock + 1e6) for event in shop.catalog()]
+    log = write_log(tmp_path / "late.jsonl", [*shop.log(50), *late])
+    init_workspace(tmp_path, [log])
+    with pytest.raises(SlatewiseError, match="no listed item had any feature at the time of its request"):
+        train_workspace(tmp_path, log)
 
 
 def test_a_log_with_no_click_is_refused(trained, tmp_path):

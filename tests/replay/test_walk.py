@@ -72,3 +72,11 @@ def test_the_list_is_the_logged_answer_or_else_what_was_exposed_and_a_repeated_r
         "3": ["a", "b"],
     }
     assert feedback["1"].served.time == 1
+
+
+def test_of_a_retried_requests_lists_the_exposed_one_counts_without_items_that_were_no_candidates():
+    answers = [
+        Reranked(request_id="1", item_ids=list(items), time=2, list_id=items) for items in ("ab", "cxb")
+    ]
+    _, feedback = walk(asks("1", 1), *answers, does("exposure", "1", "cx", 3), does("click", "1", "b", 4))
+    assert (feedback["1"].served.item_ids, feedback["1"].clicked) == (["c", "b"], [False, True])

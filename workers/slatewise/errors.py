@@ -10,7 +10,7 @@ class BadEvent(SlatewiseError):
 
 
 class Unavailable(SlatewiseError):
-    """A service failed or missed its deadline. `reason` is short and stable: it labels answers and metrics."""
+    """A service failed or missed its deadline. `reason` is stable: it labels answers and metrics."""
 
     def __init__(self, reason: str, detail: str) -> None:
         super().__init__(f"{reason}: {detail}")

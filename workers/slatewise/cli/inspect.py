@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from slatewise.cli.options import open_log
+from slatewise.cli.options import live_settings, open_log
 from slatewise.errors import SlatewiseError
 
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ commands = typer.Typer()
 @commands.command()
 def check() -> None:
     """Try the settings, topics, store, model versions and model server, and say what to change."""
-    settings = _settings()
+    settings = live_settings()
 
     from slatewise.cli.checks import run_checks
 
@@ -43,7 +43,7 @@ def explain(
     ] = None,
 ) -> None:
     """Rank one request with today's features and model, and show why its list won."""
-    settings = _settings()
+    settings = live_settings()
     candidates = _find(request, logs, settings)
 
     from rich.console import Console
@@ -61,13 +61,6 @@ def explain(
         explanation = Reranker(settings, predictor).explain(candidates)
     console = Console()
     show(explanation, Store(settings.features), console if console.is_terminal else Console(width=200))
-
-
-def _settings() -> "Settings":
-    from slatewise.sandbox.stack import with_running_services
-    from slatewise.settings import load_settings
-
-    return with_running_services(load_settings(), Path())
 
 
 def _find(request: str, logs: list[Path] | None, settings: "Settings") -> "Candidates":

@@ -18,6 +18,14 @@ Until = Annotated[str | None, typer.Option(metavar="TIME", help="Use only the ev
 Seed = Annotated[int, typer.Option(min=0, max=2**31 - 1, help="Seeds everything that is random.")]
 
 
+def live_settings() -> "Settings":
+    """The workspace's settings, pointed at the services of a `slatewise up` that runs in it."""
+    from slatewise.sandbox.stack import with_running_services
+    from slatewise.settings import load_settings
+
+    return with_running_services(load_settings(), Path())
+
+
 def open_log(paths: Sequence[Path], settings: "Settings", skip_bad: bool = False) -> "Log":
     from slatewise.events.log import Log
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from slatewise.cli.options import SkipBad, open_log, time_option
+from slatewise.cli.options import SkipBad, live_settings, open_log, time_option
 from slatewise.errors import SlatewiseError
 from slatewise.events.types import MAX_LIST_SIZE
 
@@ -17,7 +17,6 @@ if TYPE_CHECKING:
     from slatewise.replay.ledger import Ledger
     from slatewise.replay.report import Report
     from slatewise.replay.run import Step
-    from slatewise.settings import Settings
 
 commands = typer.Typer()
 
@@ -92,9 +91,7 @@ def replay(
         start = max((manifest.until for manifest in manifests if manifest.until is not None), default=None)
     ledger = Ledger(Options(k, list_size, shuffled, per_user))
     with ExitStack() as stack:
-        log = stack.enter_context(
-            open_log(logs or [stack.enter_context(_dumped(settings, end))], settings, skip_bad)
-        )
+        log = stack.enter_context(open_log(logs or [stack.enter_context(_dumped(end))], settings, skip_bad))
         first = max(start or 0, log.start)
         if not log.requests or first > log.end:
             hint = "--from" if since else "where training ended; give --from to start earlier"
@@ -142,25 +139,24 @@ def _check_outputs(outputs: list[Path], logs: list[Path]) -> None:
 
 
 @contextmanager
-def _dumped(settings: "Settings", end: float | None) -> Iterator[Path]:
+def _dumped(end: float | None) -> Iterator[Path]:
     """All that the topics hold, since the events before --from make up the state."""
-    from slatewise.sandbox.stack import with_running_services
     from slatewise.streams.logs import dump
 
     with tempfile.TemporaryDirectory(prefix="slatewise-") as directory:
         path = Path(directory, "topics.jsonl")
-        dump(with_running_services(settings, Path()), path, None, end)
+        dump(live_settings(), path, None, end)
         yield path
 
 
 def _record(
     records: Iterable["Step | Feedback"], ledger: "Ledger", lists: Path | None, start: float, end: float
 ) -> None:
-    from slatewise.events.log import log_line
+    from slatewise.events.log import create_log, log_line
     from slatewise.progress import bars
     from slatewise.replay.run import Step
 
-    with bars() as progress, lists.open("wb") if lists else nullcontext() as file:
+    with bars() as progress, create_log(lists) if lists else nullcontext() as file:
         task = progress.add_task("Catching up to the first request", total=None)
         for record in records:
             ledger.add(record)

@@ -1,6 +1,5 @@
 """`slatewise up` and `slatewise worker`."""
 
-import gc
 import os
 import signal
 import sys
@@ -49,8 +48,6 @@ def worker(
     # Read as NumPy loads. Batches are small, so more threads would only spin; workers scale as processes.
     for library in ("OPENBLAS", "OMP", "MKL"):
         os.environ.setdefault(f"{library}_NUM_THREADS", "1")
-    # Imports and batches make many objects and few cycles. The default of 700 collects all the time.
-    gc.set_threshold(50_000)
 
     from slatewise.settings import load_settings
     from slatewise.streams.worker import run_worker

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from slatewise.cli.options import Logs, SkipBad, Until, open_log, time_option
+from slatewise.cli.options import Logs, SkipBad, Until, live_settings, open_log, time_option
 from slatewise.errors import SlatewiseError
 
 if TYPE_CHECKING:
-    from slatewise.settings import Settings
+    pass
 
 commands = typer.Typer()
 
@@ -21,7 +21,7 @@ def topics() -> None:
     from slatewise.streams.admin import check_kafka, create_topics, layouts
     from slatewise.streams.cluster import connect
 
-    settings = _settings()
+    settings = live_settings()
     created = create_topics(settings, connect(settings.kafka))
     for topic in layouts(settings):
         print(f"{'created' if topic in created else 'exists ':<9}{topic}")
@@ -34,7 +34,7 @@ def publish(logs: Logs, skip_bad: SkipBad = False) -> None:
     """Send a log's catalog, candidates and interactions to the topics."""
     from slatewise.streams import logs as topic_logs
 
-    settings = _settings()
+    settings = live_settings()
     with open_log(logs, settings, skip_bad) as log:
         sent = topic_logs.publish(settings, log)
     requests, interactions, catalog = sent["candidates"], sent["interaction"], sent["item"] + sent["user"]
@@ -54,7 +54,9 @@ def dump(
     """Write the catalog, candidates, lists and interactions on the topics as a log, without repeats."""
     from slatewise.streams import logs as topic_logs
 
-    count = topic_logs.dump(_settings(), output, time_option("--from", start), time_option("--until", until))
+    count = topic_logs.dump(
+        live_settings(), output, time_option("--from", start), time_option("--until", until)
+    )
     print(f"Wrote {count:,} events.", file=sys.stderr)
 
 
@@ -76,7 +78,7 @@ def dead_letters(
     from slatewise.streams import dead_letters as letters
 
     settings, start, choosing = (
-        _settings(),
+        live_settings(),
         time_option("--from", since),
         cause is not None or record or since,
     )
@@ -108,14 +110,7 @@ def erase(user: Annotated[str, typer.Argument(metavar="USER", help="The user's i
     """Erase a user's features, history and PRFM weights."""
     from slatewise.streams.erasure import erase_user
 
-    settings = _settings()
+    settings = live_settings()
     erase_user(settings, user)
     later = ". The learn worker erases them from PRFM when it reads the request"
     print(f"Erased {user} from the store{later if settings.kafka.brokers else ' and from PRFM'}.")
-
-
-def _settings() -> "Settings":
-    from slatewise.sandbox.stack import with_running_services
-    from slatewise.settings import load_settings
-
-    return with_running_services(load_settings(), Path())

@@ -63,7 +63,9 @@ def init(
         typer.echo(f"{entity.capitalize()} features: {listed or 'none'}")
     seen = "every slot counts as seen" if settings.join.all_seen else "exposures say what was seen"
     typer.echo(f"Interactions count for {settings.join.window:g} s after their list; {seen}.")
-    typer.echo("Review feature_repo/features.toml and slatewise.toml, then run `slatewise train LOG`.")
+    typer.echo(
+        "feature_repo/features.toml also lists what is ignored. Review it, then `slatewise train LOG`."
+    )
 
 
 @commands.command()
@@ -75,9 +77,10 @@ def simulate(
     """Write the log of a simulated shop, to try the other commands on."""
     from itertools import chain
 
-    from slatewise.events.log import log_line
+    from slatewise.events.log import create_log, log_line
     from slatewise.sandbox.simulator import Shop, ShopConfig
 
     shop = Shop(ShopConfig(items=500, users=1000), seed)
-    with output.open("xb") as file:
+    output.touch(exist_ok=False)
+    with create_log(output) as file:
         file.writelines(map(log_line, chain(shop.catalog(), shop.log(lists))))

@@ -1,9 +1,10 @@
 """Log files, read as one stream of events in time order."""
 
+import gzip
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from tempfile import gettempdir
-from typing import Self
+from typing import IO, Self, cast
 
 from rich.console import Console
 from rich.progress import Progress
@@ -57,6 +58,11 @@ class Log:
 
     def close(self) -> None:
         self._timeline.close()
+
+
+def create_log(path: Path) -> IO[bytes]:
+    """A file to write log lines to, gzipped if its name says so."""
+    return cast(IO[bytes], gzip.open(path, "wb")) if path.suffix.lower() == ".gz" else path.open("wb")
 
 
 def log_line(event: LogEvent) -> bytes:

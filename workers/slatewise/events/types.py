@@ -105,7 +105,7 @@ class Served(Event, kw_only=True):
     user_terms: bytes = b""  # uint32: PRFM's inputs for the user and context; 0 is padding
     item_terms: bytes = b""  # uint32 (slots, terms); column 0 is the item's id
     item_values: bytes = b""  # float32 (slots, numeric columns), as read from the store
-    logits: bytes = b""  # float32 (slots,): the scoring model's click logit; empty if it gave none
+    logits: bytes = b""  # float32 (slots,): the click logit in context, before the blend; or empty
     signals: bytes = b""  # float32 (slots, len(blend)): what the blend weighs, centred within the request
     blend: list[float] = []  # the weights that were used
 

@@ -59,7 +59,8 @@ class ItemCounts:
 
     def erase_user(self, user_id: str) -> None:
         clickers = self._records["clickers"][: len(self._table)]
-        clickers[clickers == user_tokens([user_id])[0]] = 0
+        for row, place in np.argwhere(clickers == user_tokens([user_id])[0]):
+            clickers[row, place:] = [*clickers[row, place + 1 :], 0]
 
     def arrays(self) -> dict[str, Array]:
         return {**self._table.arrays(), "records": self._records[: len(self._table)]}

@@ -1,5 +1,6 @@
 """What `init` works out from a log: the kind of each feature, and the settings that depend on its pace."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import Any
@@ -12,6 +13,7 @@ from slatewise.features.layout import MAX_VECTOR_WIDTH
 _SAMPLE = 20_000
 _TIMED_REQUESTS = 200_000
 _DAY = 86_400
+_DECIMAL = re.compile(r"-?\d+\.\d+")
 
 
 class Survey:
@@ -19,7 +21,7 @@ class Survey:
         self._samples: dict[str, defaultdict[str, dict[str, Any]]] = {
             entity: defaultdict(dict) for entity in ("item", "user", "context")
         }
-        self._delays: list[float] = []
+        self._delays: dict[bool, list[float]] = {}  # of exposures, and of the far rarer rest
         self._exposures = 0
         self._first = self._last = 0.0
         asked: dict[str, float] = {}
@@ -32,7 +34,9 @@ class Survey:
             elif isinstance(event, Interaction):
                 self._exposures += event.type == EXPOSURE
                 if event.request_id in asked:
-                    self._delays.append(event.time - asked[event.request_id])
+                    self._delays.setdefault(event.type == EXPOSURE, []).append(
+                        event.time - asked[event.request_id]
+                    )
             elif isinstance(event, Item):
                 self._sample("item", event.item_id, event.features)
             elif isinstance(event, User):
@@ -56,7 +60,8 @@ class Survey:
         span = self._last - self._first
         join: dict[str, Any] = {"all_seen": not self._exposures}
         if self._delays:
-            join["window"] = max(10, round(2 * float(np.quantile(self._delays, 0.99))))
+            slow = max(float(np.quantile(delays, 0.99)) for delays in self._delays.values())
+            join["window"] = max(10, round(2 * slow))
         lives = ((span / 32, 60, _DAY), (span / 6, 300, 7 * _DAY), (2 * span, 3600, 90 * _DAY))
         context = {name: kind for name, kind in self.kinds("context").items() if kind != "ignore"}
         half_lives = [round(min(max(life, least), most)) for life, least, most in lives]
@@ -66,8 +71,8 @@ class Survey:
 def kind_of(name: str, values: list[Any]) -> str:
     """Free text and texts that nearly never repeat are ignored: no two items could share them."""
     names_a_thing = name.lower().endswith(("_id", "_ids"))
-    lists = [value for value in values if isinstance(value, list)]
-    if lists:
+    if any(isinstance(value, list) for value in values):
+        lists = [value for value in values if isinstance(value, list) and value] or [[]]
         parts = [part for value in lists for part in value]
         [(width, same_width)] = Counter(map(len, lists)).most_common(1)
         measured = all(isinstance(part, int | float) for part in parts) and any(
@@ -76,8 +81,13 @@ def kind_of(name: str, values: list[Any]) -> str:
         if measured and not names_a_thing and same_width >= 0.9 * len(lists):
             return "vector" if width <= MAX_VECTOR_WIDTH else "ignore"
         return "list"
-    if sum(isinstance(value, int | float) for value in values) > 0.5 * len(values) and not names_a_thing:
+    if sum(map(_is_amount, values)) > 0.5 * len(values) and not names_a_thing:
         return "numeric"
     texts = [str(value) for value in values if not isinstance(value, dict)]
     unique = len(texts) >= 30 and len(set(texts)) > 0.9 * len(texts)
     return "ignore" if not texts or unique or np.mean([len(text) for text in texts]) > 100 else "categorical"
+
+
+def _is_amount(value: Any) -> bool:
+    """Digits with no decimal point may be a code, such as a zip code, and stay text."""
+    return isinstance(value, int | float) or (isinstance(value, str) and bool(_DECIMAL.fullmatch(value)))

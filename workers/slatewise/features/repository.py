@@ -1,5 +1,6 @@
 """A Feast repository, through Feast's own API."""
 
+import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime
@@ -13,6 +14,7 @@ from feast.protos.feast.types.EntityKey_pb2 import EntityKey
 from feast.protos.feast.types.Value_pb2 import Value
 from feast.repo_config import load_repo_config
 from google.protobuf.timestamp_pb2 import Timestamp
+from yaml import MarkedYAMLError
 
 from slatewise.errors import SlatewiseError
 from slatewise.features.layout import Feature
@@ -39,11 +41,21 @@ class Repository:
             if path == settings.repo and settings.redis:
                 address = settings.redis.get_secret_value()
                 if settings.redis_password_file:
-                    address += f",password={settings.redis_password_file.read_text().strip()}"
+                    password = settings.redis_password_file.read_text().strip()
+                    if "," in password:
+                        raise SlatewiseError(
+                            "features.redis_password_file: Feast cannot take a password with a comma"
+                        )
+                    address += f",password={json.dumps(password)}"
                 config._online_store = config.online_config = RedisOnlineStoreConfig(
                     connection_string=address
                 )
             self.online = config.online_store
+        except (MarkedYAMLError, TypeError) as error:
+            line = f" line {mark.line + 1}:" if (mark := getattr(error, "problem_mark", None)) else ""
+            raise SlatewiseError(
+                f"{path / 'feature_store.yaml'}:{line} not a YAML mapping of settings"
+            ) from None
         except (FeastError, ValueError) as error:
             # Only the first line: the rest quotes the file, passwords included.
             raise SlatewiseError(f"{path / 'feature_store.yaml'}: {str(error).splitlines()[0]}") from None
@@ -144,15 +156,20 @@ class Repository:
         source, key = self.view(view).batch_source, self.view(view).entity_columns[0].name
         assert source is not None
         if isinstance(source, FileSource) and "://" not in source.path:
-            source.file_options.uri = str(
-                self.path / source.path
-            )  # DuckDB would look in the working directory
+            # DuckDB would look in the working directory.
+            source.file_options.uri = str(self.path / source.path)
         column = {name: column for column, name in source.field_mapping.items()}
         key, *stored = (column.get(name, name) for name in (key, *names))
         created = source.created_timestamp_column or None
-        table = self.feast.provider.offline_store.pull_all_from_table_or_query(
-            self.feast.config, source, [key], stored, source.timestamp_field, created
-        ).to_arrow()
+        try:
+            table = self.feast.provider.offline_store.pull_all_from_table_or_query(
+                self.feast.config, source, [key], stored, source.timestamp_field, created
+            ).to_arrow()
+        except Exception as error:  # each offline store has exceptions of its own
+            cause = str(error).strip().partition("\n")[0]
+            raise SlatewiseError(
+                f"the offline store cannot give {view}: {cause}. `slatewise init LOG` fills Slatewise's own"
+            ) from None
         order = [(name, "ascending") for name in (source.timestamp_field, created) if name]
         for chunk in table.sort_by(order).to_batches(10_000):
             for row in chunk.to_pylist():

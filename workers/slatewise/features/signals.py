@@ -10,6 +10,7 @@ import numpy as np
 
 from slatewise.arrays import Array, Floats, Ints, Tokens, vector_kernel
 from slatewise.features.counts import CLICKERS, HORIZONS
+from slatewise.features.keys import distinct
 from slatewise.features.layout import Layout
 
 SCORE, RELATIVE_SCORE = 0, 1
@@ -39,6 +40,7 @@ def names(layout: Layout) -> list[str]:
         *("score", "relative score", *counts, "user click ratio", "history"),
         *(f"{kind} {name}" for name in shared for kind in ("fit", "overlap")),
         *(f"fit {name}" for name in (*layout.value_fields, "click ratio")),
+        *(f"score of same {each.name}" for each in layout.features if each.kind == "categorical"),
     ]
 
 
@@ -62,6 +64,7 @@ def derive(
     values = np.concatenate([values, 2 * ratios[:, -1:]], axis=1)
     value_ends = [*(field.stop for field in layout.value_fields.values()), values.shape[1]]
     shared = np.concatenate([tokens, counts["clickers"]], axis=1)
+    single = [layout.token_fields[each.name].start for each in layout.features if each.kind == "categorical"]
     return _derive(
         index,
         scores,
@@ -72,6 +75,7 @@ def derive(
         np.array(value_ends),
         past,
         users,
+        np.array(single, np.int64),
     )
 
 
@@ -86,9 +90,11 @@ def _derive(
     value_ends: Ints,
     past: Past,
     users: Tokens,
+    categorical: Ints,
 ) -> Floats:
     first_token, first_value = _FIRST_FIT + 2, _FIRST_FIT + 2 + 2 * len(token_ends)
-    signals = np.zeros((index.shape[0], index.shape[1], first_value + len(value_ends)), np.float32)
+    first_peer = first_value + len(value_ends)
+    signals = np.zeros((index.shape[0], index.shape[1], first_peer + len(categorical)), np.float32)
     for request in range(len(index)):
         count, mean = 0, 0.0
         while count < index.shape[1] and index[request, count] >= 0:
@@ -102,10 +108,29 @@ def _derive(
             for column in range(2 * HORIZONS):
                 out[at, 2 + column] = by_item[candidates[at], column]
             out[at, _FIRST_FIT], out[at, _FIRST_FIT + 1] = np.log(ratio), len(items) / (len(items) + 30.0)
+        _peer_scores(out, first_peer, candidates, tokens, categorical)
         if len(items):
             _token_fit(out, first_token, candidates, items, surprise, tokens, token_ends, users[request])
             _value_fit(out, first_value, candidates, items, surprise, values, value_ends)
     return signals
+
+
+@vector_kernel
+def _peer_scores(out: Floats, first: int, candidates: Ints, tokens: Tokens, columns: Ints) -> None:
+    """How the ranking stage rates the other candidates with the same value: a hint of the user's taste."""
+    keys, sums = np.empty(len(candidates), np.uint64), np.empty((len(candidates), 2), np.float32)
+    for field in range(len(columns)):
+        for at in range(len(candidates)):
+            keys[at], sums[at, 0], sums[at, 1] = tokens[candidates[at], columns[field]], 0, 0
+        group = distinct(keys)[1]
+        for at in range(len(candidates)):
+            sums[group[at], 0] += out[at, RELATIVE_SCORE]
+            sums[group[at], 1] += 1
+        for at in range(len(candidates)):
+            if keys[at]:  # shrunk as if by two more peers of average score
+                out[at, first + field] = (sums[group[at], 0] - out[at, RELATIVE_SCORE]) / (
+                    sums[group[at], 1] + 1
+                )
 
 
 @vector_kernel

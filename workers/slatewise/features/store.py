@@ -108,7 +108,10 @@ class Store:
         for id_, event in events:
             when = min(event.time, now)  # a date in the future would shut out every later update
             given = {name: value for name, value in event.features.items() if value is not None}
-            values[id_] = values[id_] | given if when > times[id_] - 1e-3 else given | values[id_]
+            if when > times[id_] - 1e-3:
+                values[id_] |= given
+            elif values[id_]:  # a late event fills gaps, but does not bring back a row that was erased
+                values[id_] = given | values[id_]
             times[id_] = max(when, times[id_] + _TICK)
         self.repository.write(
             view,

@@ -3,35 +3,25 @@
 import json
 import runpy
 import tomllib
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from importlib.resources import files
-from itertools import islice, takewhile
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, get_args
 
-import pyarrow as pa
-import pyarrow.parquet as pq
 import tomli_w
 from feast import Entity, FeatureView
 
 from slatewise.errors import SlatewiseError
 from slatewise.events.log import Log
-from slatewise.events.types import Item, User
 from slatewise.features.inference import Survey
-from slatewise.features.layout import Feature, clean
+from slatewise.features.loading import load_catalog
 from slatewise.features.repository import Repository
 from slatewise.features.store import ITEMS, USERS, Store
 from slatewise.progress import tracked
-from slatewise.settings import FILE_NAME, Kind, Settings, Table, load_settings
+from slatewise.settings import FILE_NAME, Features, Kind, Settings, Table, load_settings
 
-_CHUNK = 5000
 _HEADER = "# Slatewise's settings. `SLATEWISE_SECTION__KEY` variables override them.\n"
-_ARROW = {
-    "numeric": pa.float64(),
-    "categorical": pa.string(),
-    "list": pa.list_(pa.string()),
-    "vector": pa.list_(pa.float32()),
-}
 
 
 def init_workspace(
@@ -50,6 +40,8 @@ def init_workspace(
     path = directory / FILE_NAME
     if path.exists() and (redis or any(overrides.values())):
         raise SlatewiseError(f"{path} exists already: edit it instead of giving options, or delete it")
+    if redis and (written := directory / Features().repo / "feature_store.yaml").exists():
+        raise SlatewiseError(f"{written} exists already: set online_store there, or delete it")
     table = load_settings(directory).table if path.exists() else Table(**overrides.get("table", {}))
     with Log(log_paths, table, skip_bad=skip_bad) as log:
         survey = Survey(tracked(log, "Inferring features"))
@@ -66,7 +58,7 @@ def init_workspace(
         _write_repository(settings, survey, redis)
         _apply(settings)
         if not settings.features.catalog_repo:
-            _load(Store(settings.features), (event for event in log if isinstance(event, Item | User)))
+            load_catalog(Store(settings.features), log)
     return settings
 
 
@@ -118,47 +110,3 @@ def _check_kinds(path: Path) -> None:
         for name, kind in kinds.items():
             if kind not in allowed:
                 raise SlatewiseError(f"{path}: {entity}.{name}: {kind!r} is not one of {', '.join(allowed)}")
-
-
-def _load(store: Store, events: Iterable[Item | User]) -> None:
-    offline = {
-        Item: _OfflineRows(store.repository.path, ITEMS, "item_id", store.features([ITEMS])),
-        User: _OfflineRows(store.repository.path, USERS, "user_id", store.features([USERS])),
-    }
-    remaining = iter(tracked(events, "Loading the store"))
-    while chunk := list(islice(remaining, _CHUNK)):
-        store.update_catalog(chunk)
-        for kind, rows in offline.items():
-            rows.write([event for event in chunk if isinstance(event, kind)])
-    for rows in offline.values():
-        rows.close()
-
-
-class _OfflineRows:
-    """A view's file in the offline store: an entity's whole row, at each time that it changed."""
-
-    def __init__(self, repo: Path, view: str, key: str, features: list[Feature]) -> None:
-        columns = [(feature.name, _ARROW[feature.kind]) for feature in features]
-        self._schema = pa.schema(
-            [(key, pa.string()), ("event_timestamp", pa.timestamp("us", "UTC")), *columns]
-        )
-        self._path, self._key, self._features = repo / "data" / f"{view}.parquet", key, features
-        self._writer = pq.ParquetWriter(self._path.with_suffix(".part"), self._schema)
-        self._latest: dict[str, list[Any]] = {}
-
-    def write(self, events: Sequence[Item | User]) -> None:
-        rows = []
-        for event in events:
-            id_ = getattr(event, self._key)
-            before = self._latest.get(id_) or [None] * len(self._features)
-            values = self._latest[id_] = [
-                clean(feature.kind, event.features[feature.name]) if feature.name in event.features else value
-                for feature, value in zip(self._features, before, strict=True)
-            ]
-            rows.append((id_, round(event.time * 1e6), *values))
-        if rows:
-            self._writer.write_table(pa.table(list(map(list, zip(*rows, strict=True))), schema=self._schema))
-
-    def close(self) -> None:
-        self._writer.close()
-        self._path.with_suffix(".part").replace(self._path)

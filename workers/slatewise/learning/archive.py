@@ -10,12 +10,12 @@ import zipfile
 from collections.abc import Callable
 from typing import TypeVar
 
-import fsspec
 import numpy as np
 from fsspec.implementations.local import LocalFileSystem
 
 from slatewise.arrays import Array
 from slatewise.errors import SlatewiseError
+from slatewise.storage import open_storage
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +31,7 @@ class Archive:
 
     def __init__(self, uri: str) -> None:
         self._uri = uri
-        self._fs, self._root = fsspec.url_to_fs(uri)
+        self._fs, self._root = open_storage(uri)
 
     def newest(self) -> str | None:
         return max(self._names(".npz"), default=None)

@@ -56,6 +56,13 @@ class ContextModel:
         shift = (related.reshape(lists * slots, width) @ self.weights).reshape(logits.shape)
         return logits + self.slot_bias[:slots] + shift
 
+    def in_context(
+        self, values: Floats, tokens: Tokens, lists: Ints, present: Bools, logits: Floats
+    ) -> tuple[Floats, Floats]:
+        """The slots' corrected logits, and the relations behind them."""
+        related = self.related(values, tokens, lists, present.sum(axis=1))
+        return self.correct(logits, related), related
+
     def effects(self, values: Floats, tokens: Tokens, groups: Ints, sizes: Ints) -> Floats:
         """What each item of a group would do to each other: shape (groups, above, below, DISTANCES, 2)."""
         count, size = groups.shape

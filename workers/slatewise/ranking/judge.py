@@ -64,10 +64,10 @@ class Judge:
             return Verdict(*np.zeros((2, *lists.shape), np.float32))
         present = (lists >= 0).reshape(-1, size)
         cells = (lists + pool.index.shape[1] * np.arange(requests)[:, None, None]).reshape(-1, size)
-        related = self.context.related(
-            pool.item_values, pool.item_tokens, pool.index.take(cells), present.sum(axis=1)
+        alone = pool.logits.reshape(-1, 2).take(cells, axis=0)
+        logits, related = self.context.in_context(
+            pool.item_values, pool.item_tokens, pool.index.take(cells), present, alone
         )
-        logits = self.context.correct(pool.logits.reshape(-1, 2).take(cells, axis=0), related)
         if dpwn and pool.pv is not None:
             pv = pool.pv.reshape(pool.index.size, pool.pv.shape[2]).take(cells, axis=0)
             user = pool.user_values[:, :USER_INPUTS].repeat(proposals, axis=0)

@@ -6,6 +6,7 @@ from slatewise.arrays import Array, Ints
 from slatewise.events.types import FORMAT, MAX_LIST_SIZE, Served
 from slatewise.features.batch import Batch
 from slatewise.features.keys import keys_of, salt_of
+from slatewise.ranking.context import ContextModel
 from slatewise.ranking.judge import Scored
 from slatewise.scoring.bundle import Bundle
 
@@ -34,7 +35,13 @@ def served(
     logits: Array = np.zeros((len(lists), 0), np.float32)
     signals, blend = logits, []
     if scored:
-        logits, blend = scored.model_logits[..., 0].take(cells), scored.blend.tolist()
+        # In context, or the blend would learn the neighbours' effects again as if they were the item's own.
+        alone, context = (
+            scored.model_logits.reshape(-1, 2).take(cells, axis=0),
+            ContextModel(**bundle.part("context")),
+        )
+        logits = context.in_context(batch.item_values, batch.item_tokens, rows, lists >= 0, alone)[0][..., 0]
+        blend = scored.blend.tolist()
         signals = scored.blend_signals.reshape(batch.index.size, -1).take(cells, axis=0)
     declared = [feature.name for feature in bundle.encoding.context.layout.features]
     expected = bundle.encoding.slot_rates[: lists.shape[1]].tolist()

@@ -8,6 +8,7 @@ from itertools import takewhile
 from operator import attrgetter
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from slatewise.events.log import Log
 from slatewise.events.types import (
@@ -22,6 +23,7 @@ from slatewise.events.types import (
 )
 from slatewise.features.layout import Feature
 from slatewise.features.repository import Repository
+from slatewise.learning.labels import shown_list
 from slatewise.settings import Settings
 
 _LOOK_AHEAD = 50_000
@@ -30,23 +32,7 @@ _LOOK_AHEAD = 50_000
 class Request(Struct, gc=False):
     time: float
     candidates: Candidates
-    logged: Reranked | None = None
-    exposed: list[str] = []
-
-    def shown(self) -> Reranked:
-        """The logged answer; else what the user saw, followed by the incoming order."""
-        asked = self.candidates
-        if self.logged is None:
-            order = list(dict.fromkeys(self.exposed + asked.item_ids))[
-                : max(asked.list_size, len(self.exposed))
-            ]
-            self.logged = Reranked(
-                request_id=asked.request_id,
-                item_ids=order[:MAX_LIST_SIZE],
-                time=asked.time,
-                user_id=asked.user_id,
-            )
-        return self.logged
+    logged: Reranked
 
 
 Episode = Request | Interaction | Item | User
@@ -88,25 +74,45 @@ def _history(catalog: Repository, entity: str, view: str, names: Sequence[str]) 
 
 
 def with_lists(events: Iterable[LogEvent], window: float) -> Iterator[Episode]:
-    """Holds each request back until its answer has come, or its window has passed."""
-    held: deque[Episode] = deque()
-    waiting: dict[str, Request] = {}
-    for event in events:
+    """Holds each request back for its window, to learn which list it got."""
+    held: deque[Candidates | Interaction | Item | User] = deque()
+    waiting: dict[str, tuple[list[Reranked], list[Interaction]]] = {}
+
+    def release() -> Episode:
+        event = held.popleft()
         if isinstance(event, Candidates):
-            if event.request_id not in waiting:
-                waiting[event.request_id] = Request(event.time, event)
-                held.append(waiting[event.request_id])
-        elif isinstance(event, Reranked):
-            if request := waiting.pop(event.request_id, None):
-                request.logged = event
-        else:
+            return Request(event.time, event, _shown(event, *waiting.pop(event.request_id)))
+        return event
+
+    for event in events:
+        if isinstance(event, Reranked | Interaction) and event.request_id in waiting:
+            waiting[event.request_id][isinstance(event, Interaction)].append(event)  # type: ignore[arg-type]
+        if isinstance(event, Candidates):
+            if event.request_id in waiting:
+                continue
+            waiting[event.request_id] = [], []
+        if not isinstance(event, Reranked):
             held.append(event)
-            if isinstance(event, Interaction) and event.type == EXPOSURE and event.request_id in waiting:
-                waiting[event.request_id].exposed.extend(event.item_ids)
-        while held:
-            if isinstance(first := held[0], Request) and first.logged is None:
-                if event.time <= first.time + window and len(held) < _LOOK_AHEAD:
-                    break
-                del waiting[first.candidates.request_id]
-            yield held.popleft()
-    yield from held
+        while held and (held[0].time + window < event.time or len(held) > _LOOK_AHEAD):
+            yield release()
+    while held:
+        yield release()
+
+
+def _shown(request: Candidates, answers: list[Reranked], interactions: list[Interaction]) -> Reranked:
+    """The answer that the user got; with none logged, what they saw, followed by the incoming order.
+
+    An item that was no candidate has no score, and is left out.
+    """
+    if answers:
+        shown = shown_list(answers, interactions)
+    else:
+        seen = dict.fromkeys(i for event in interactions if event.type == EXPOSURE for i in event.item_ids)
+        size = min(max(request.list_size, len(seen)), MAX_LIST_SIZE)
+        order = list(seen | dict.fromkeys(request.item_ids))[:size]
+        shown = Reranked(
+            request_id=request.request_id, item_ids=order, time=request.time, user_id=request.user_id
+        )
+    if strays := set(shown.item_ids).difference(request.item_ids):
+        return replace(shown, item_ids=[i for i in shown.item_ids if i not in strays], propensities=[])
+    return shown

@@ -3,14 +3,14 @@
 A policy is the logged order, which always comes first, or a strategy.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from msgspec import Struct, structs
+from msgspec import Struct
 
 from slatewise.arrays import Array, Bools, Floats, Ints
-from slatewise.events.types import Candidates, Feedback, Reranked
+from slatewise.events.types import Feedback
 from slatewise.features.keys import keys_of
 from slatewise.replay import metrics, off_policy
 from slatewise.replay.run import Step
@@ -73,9 +73,7 @@ class Ledger:
 
     def add(self, record: Step | Feedback) -> None:
         if isinstance(record, Step):
-            self._open_block(
-                replace(record, logged=list(map(_among_candidates, record.requests, record.logged)))
-            )
+            self._open_block(record)
         elif waiting := self._open.pop(record.served.request_id, None):
             block, row = waiting
             size = len(record.seen)
@@ -193,15 +191,6 @@ class Ledger:
         matches = block.places[known] == np.arange(chances.shape[2])
         terms = off_policy.weigh(matches, block.clicked[known, None], chances)
         self.weighed.append(row=self.count + known, slots=block.sizes[known], **terms._asdict())
-
-
-def _among_candidates(request: Candidates, logged: Reranked) -> Reranked:
-    """Feedback has no slot for an item that was no candidate, and so no longer fits the propensities."""
-    candidates = set(request.item_ids)
-    if candidates.issuperset(logged.item_ids):
-        return logged
-    item_ids = [item_id for item_id in logged.item_ids if item_id in candidates]
-    return structs.replace(logged, item_ids=item_ids, propensities=[])
 
 
 def _candidate_numbers(step: Step) -> tuple[Ints, Ints]:

@@ -31,15 +31,10 @@ _MOST_DUE = 20_000
 
 
 def logged_lists(requests: Sequence[Candidates], logged: Sequence[Reranked]) -> Ints:
-    """As candidate indices, padded with -1. An item that was no candidate is left out."""
+    """As candidate indices, padded with -1."""
     lists = np.full((len(requests), max(len(answer.item_ids) for answer in logged)), -1, np.int32)
     for row, request, answer in zip(lists, requests, logged, strict=True):
-        if answer.item_ids == request.item_ids[: len(answer.item_ids)]:
-            row[: len(answer.item_ids)] = np.arange(len(answer.item_ids))
-        else:
-            place = {item_id: at for at, item_id in enumerate(request.item_ids)}
-            places = [place[item_id] for item_id in answer.item_ids if item_id in place]
-            row[: len(places)] = places
+        row[: len(answer.item_ids)] = [request.item_ids.index(item_id) for item_id in answer.item_ids]
     return lists
 
 
@@ -116,7 +111,7 @@ class Walk:
 
     def _advance(self, serve: Serve[Result], now: float) -> Iterator[Result | Feedback]:
         """Serve the step, then take in what fell due during it, and close the windows that end by `now`."""
-        requests, logged = [each.candidates for each in self._step], [each.shown() for each in self._step]
+        requests, logged = [each.candidates for each in self._step], [each.logged for each in self._step]
         for run in runs(requests):
             result, records = serve(requests[run], logged[run])
             self._served |= {record.request_id: record for record in records}

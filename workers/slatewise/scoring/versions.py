@@ -7,12 +7,12 @@ version in service and the one before, because all that were refused or rolled b
 import uuid
 from pathlib import Path
 
-import fsspec
 import msgspec
 
 from slatewise.errors import SlatewiseError
 from slatewise.scoring.bundle import MANIFEST, WEIGHTS, Bundle
 from slatewise.settings import Model
+from slatewise.storage import open_storage
 
 
 class Pointer(msgspec.Struct):
@@ -23,7 +23,7 @@ class Pointer(msgspec.Struct):
 
 class Versions:
     def __init__(self, settings: Model) -> None:
-        self._files, self._root = fsspec.url_to_fs(settings.uri, use_listings_cache=False)
+        self._files, self._root = open_storage(settings.uri)
         self._served, self._aside = (
             f"{self._root}/{settings.name}",
             f"{self._root}/{settings.name}-not-served",

@@ -1,6 +1,5 @@
 """A log into the topics, and the topics into a log."""
 
-import gzip
 import math
 import sqlite3
 import sys
@@ -17,7 +16,7 @@ from msgspec import json
 
 from slatewise.errors import BadEvent, SlatewiseError
 from slatewise.events.codec import Codec
-from slatewise.events.log import log_line
+from slatewise.events.log import create_log, log_line
 from slatewise.events.types import Candidates, Interaction, Item, LogEvent, Reranked, User
 from slatewise.learning.labels import shown_list
 from slatewise.settings import Settings
@@ -88,8 +87,7 @@ def dump(settings: Settings, path: Path | None, start: float | None = None, end:
         )
         spill.executemany("insert or ignore into events values (?, ?, ?, ?, ?, ?)", map(_row, events))
         _keep_shown_lists(spill)
-        opener = gzip.open if path and path.suffix == ".gz" else open
-        with opener(path, "wb") if path else nullcontext(sys.stdout.buffer) as file:
+        with create_log(path) if path else nullcontext(sys.stdout.buffer) as file:
             file.writelines(
                 line for (line,) in spill.execute("select line from events order by time, kind, rowid")
             )
