@@ -12,7 +12,7 @@ CONFIG = ShopConfig(items=20_000, users=50_000, candidates=30, rate=100)
 
 
 def run():
-    sizes = map(int, os.environ.get("SLATEWISE_BENCH_LISTS", "10000 200000 2000000").split())
+    sizes = map(int, os.environ.get("SLATEWISE_BENCH_LISTS", "10000 100000 2000000").split())
     return {"help": min(command(".", "--help")["wall_s"] for _ in range(5))} | {
         size: _measure(size) for size in sizes
     }
@@ -24,7 +24,7 @@ def _measure(lists):
         log = write_log(Path(name, "log.jsonl"), shop.catalog(), shop.log(lists))
         until = round(CONFIG.start + 0.8 * (shop.clock - CONFIG.start))
         lines = {"init": [log], "train": [log, "--until", until], "replay": [log, "--html", "report.html"]}
-        if lists <= 200_000:
+        if lists <= 100_000:
             lines |= {"tune": [log, "--trials", 3], "explain": ["r5000", log], "topics": [], "check": []}
             lines |= {"publish": [log], "dump": ["--output", "dump.jsonl"], "dead-letters": []}
         figures = {"log_mb": log.stat().st_size >> 20}

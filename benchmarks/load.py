@@ -24,10 +24,10 @@ class Measured:
     cpu: dict[str, float]  # seconds a list
 
     def summary(self):
-        p50, p99 = np.quantile(self.latencies, [0.5, 0.99]) * 1e3
+        p50, p99 = (np.quantile(self.latencies, [0.5, 0.99]) * 1e3).tolist()
         return {
             "lists": len(self.latencies),
-            "per_second": round(len(self.latencies) / self.seconds, 1),
+            "per_second": round(len(self.latencies) / float(self.seconds), 1),
             "failed": self.failed,
             "p50_ms": round(p50, 1),
             "p99_ms": round(p99, 1),
@@ -46,7 +46,9 @@ def drive(settings, requests, rate, services, *, react=True, midway=None):
     """`services` are lists of processes, by name. `midway` is called once, when half are sent."""
     codec, run, topics = Codec(settings.kafka.encoding), uuid.uuid4().hex[:8], settings.topics
     connection = {"bootstrap.servers": settings.kafka.brokers, "socket.nagle.disable": True}
-    producer = Producer(connection | {"linger.ms": 0 if rate < 500 else 5})
+    producer = Producer(
+        connection | {"linger.ms": 0 if rate < 500 else 5, "delivery.report.only.error": True}
+    )
     consumer = Consumer(connection | {"group.id": run, "enable.auto.commit": False, "fetch.wait.max.ms": 50})
     partitions = [TopicPartition(topics.reranked, at) for at in range(settings.kafka.partitions)]
     consumer.assign(

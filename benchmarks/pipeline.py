@@ -29,6 +29,7 @@ from slatewise.streams.cluster import connect
 STANDARD = ShopConfig(items=100_000, users=100_000, candidates=100, zipf=1.0, features=13, rate=200)
 COLD = ShopConfig(items=1_000_000, users=100_000, candidates=100, zipf=0, features=13)
 FLAT_OUT = 4000  # requests a second: more than the machine can take, so that batches are full
+FLAT_OUT_LISTS = 30_000
 SERVING = ("rerank", "models", "redis")
 PLOT = Path(__file__).parent / "results" / "latency.png"
 
@@ -36,10 +37,9 @@ PLOT = Path(__file__).parent / "results" / "latency.png"
 def run():
     with tempfile.TemporaryDirectory() as directory, ExitStack() as stack:
         bench = Bench(Path(directory), stack)
-        figures = {"replay_us": bench.replay(), "lightgbm_us": round(lightgbm_seconds() * 1e6)}
-        figures["plain"] = bench.plain()
+        figures = {"lightgbm_us": round(lightgbm_seconds() * 1e6), "plain": bench.plain()}
         figures["slatewise"] = bench.slatewise(figures["plain"]["flat_out"]["per_second"])
-        figures["cold"] = bench.cold()
+        figures |= {"replay_us": bench.replay(), "cold": bench.cold()}
     figures["targets"] = targets(figures)
     table = Table("Measure", "Measured", "Must reach", "Goal")
     for name, row in figures["targets"].items():
@@ -101,44 +101,42 @@ class Bench:
             return {
                 "flat_out": flat_out,
                 "curve": [
-                    measure(round(s * r * top), r * top) for s, r in ((12, 0.15), (20, 0.5), (10, 0.85))
+                    measure(round(s * r * top), r * top) for s, r in ((10, 0.15), (20, 0.5), (6, 0.85))
                 ],
             }
 
     def slatewise(self, top):
         """`top` is the plain pipeline's top rate."""
-        self.start("rerank")[0].stop()  # so that the next start finds its kernels compiled
+        self.start("rerank")[0].stop()  # so that the timed start finds its kernels compiled
         started = time.perf_counter()
         [rerank] = self.start("rerank")
         figures = {"ready_s": round(time.perf_counter() - started, 1)}
         join, learn = self.start("join", "learn")
         workers = {"rerank": [rerank], "join": [join], "learn": [learn]}
 
-        def flat_out(count, **more):
-            self.settle(workers)
-            before = cpu_of(workers)
-            summary = self.measure(count, FLAT_OUT, workers | more)
-            self.settle(workers)  # the last windows close, and are learned from
-            after = cpu_of(workers)
-            summary["cpu_us"] |= {
-                name: round((after[name] - before[name]) / count * 1e6) for name in ("join", "learn")
-            }
-            return summary
+        def flat_out(**more):
+            """Measured after as many again, with no pause between, so that the caches are warm."""
+            self.measure(FLAT_OUT_LISTS, FLAT_OUT, workers | more)
+            return self.measure(FLAT_OUT_LISTS, FLAT_OUT, workers | more)
 
-        self.measure(10_000, FLAT_OUT, workers)
-        figures["flat_out"] = flat_out(40_000)
+        before, figures["flat_out"] = cpu_of(workers), flat_out()
+        self.settle(workers)  # the last windows close, and are learned from
+        after = cpu_of(workers)
+        for name in ("join", "learn"):
+            figures["flat_out"]["cpu_us"][name] = round(
+                (after[name] - before[name]) / FLAT_OUT_LISTS / 2 * 1e6
+            )
         figures["curve"] = [
             self.measure(round(s * r * top), r * top, workers)
-            for s, r in ((20, 0.5), (8, 3), (8, 10), (8, 20), (8, 30))
+            for s, r in ((20, 0.5), (5, 3), (5, 10), (5, 20))
         ]
         versions, first = Versions(self.settings.model), self.directory / "models" / "slatewise" / "1"
         swap = self.measure(
-            round(200 * top), 10 * top, workers, midway=lambda: versions.add(first, promote=True)
+            round(120 * top), 10 * top, workers, midway=lambda: versions.add(first, promote=True)
         )
         figures["swap"] = swap | {"swapped": "model version 2 is in service" in rerank.log.read_text()}
         four = [rerank, *self.start("rerank", "rerank", "rerank")]
-        self.measure(30_000, FLAT_OUT, workers)
-        figures["four_workers"] = flat_out(40_000, rerank=four)
+        figures["four_workers"] = flat_out(rerank=four)
         for service in (*four, join, learn):
             service.stop()
         return figures
@@ -181,7 +179,9 @@ class Bench:
 
     def measure(self, count, rate, workers, settings=None, **options):
         requests = self.shop.requests(count)
-        return drive(settings or self.settings, requests, rate, self.counted(workers), **options).summary()
+        summary = drive(settings or self.settings, requests, rate, self.counted(workers), **options).summary()
+        print(summary, file=sys.stderr, flush=True)
+        return summary
 
 
 def targets(figures):

@@ -61,9 +61,7 @@ class Batch:
     item_codes: Ints
     item_terms: Tokens
     user_rows: Array
-    context_rows: Array
     user_values: Floats
-    user_tokens: Tokens
     user_codes: Ints
     user_terms: Tokens
 
@@ -145,9 +143,7 @@ def gather(requests: Sequence[Candidates], source: Source, encoding: Encoding) -
         item_codes=item.codes(tokens[ranked]),
         item_terms=item.terms(tokens[ranked], rows["values"][ranked], values[ranked]),
         user_rows=user_rows,
-        context_rows=context_rows,
         user_values=np.hstack([user_values, context_values]),
-        user_tokens=np.hstack([user_tokens, context_tokens[:, 1:]]),
         user_codes=np.hstack(
             [user.codes(user_tokens), _after(user.vocabulary, context.codes(context_tokens[:, 1:]))]
         ),

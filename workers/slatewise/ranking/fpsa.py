@@ -101,21 +101,22 @@ def best_lists(
 
 def _checked(ctr: ArrayLike, next_prob: ArrayLike, size: int) -> tuple[Floats, Floats, int]:
     """One request as a batch, and its list size."""
-    clicks, onward = _probabilities("ctr", ctr), _probabilities("next_prob", next_prob)
+    clicks, onward = _numbers("ctr", ctr), _numbers("next_prob", next_prob)
     if clicks.size != onward.size:
         raise ValueError(f"ctr has {clicks.size} values and next_prob has {onward.size}: they must match")
+    if (bad := _first_improbable(clicks, onward)) >= 0:
+        name, values = ("next_prob", onward) if 0 <= clicks[0, bad] <= 1 else ("ctr", clicks)
+        raise ValueError(f"{name}[{bad}] is {values[0, bad]}, but a probability is between 0 and 1")
     return clicks, onward, min(_whole("size", size, 0), clicks.size)
 
 
-def _probabilities(name: str, given: ArrayLike) -> Floats:
+def _numbers(name: str, given: ArrayLike) -> Floats:
     try:
-        values = np.array(given, np.float64)
+        values = np.asarray(given, np.float64, order="C")
     except (TypeError, ValueError):
         raise ValueError(f"{name} must be a sequence of numbers") from None
     if values.ndim != 1:
         raise ValueError(f"{name} must have one dimension, not the shape {values.shape}")
-    if (bad := _first_improbable(values)) >= 0:
-        raise ValueError(f"{name}[{bad}] is {values[bad]}, but a probability is between 0 and 1")
     return values[None]
 
 
@@ -145,9 +146,9 @@ def _no_rules(count: int, size: int) -> Ints:
 
 
 @kernel
-def _first_improbable(values: Floats) -> int:
-    for place in range(len(values)):
-        if not 0 <= values[place] <= 1:
+def _first_improbable(ctr: Floats, next_prob: Floats) -> int:
+    for place in range(ctr.shape[1]):
+        if not (0 <= ctr[0, place] <= 1 and 0 <= next_prob[0, place] <= 1):
             return place
     return -1
 
