@@ -63,7 +63,8 @@ class Soak:
             "features": {"redis": self.redis.address},
             "model": {"server": self.models.address},
             "join": {"window": WINDOW, "patience": 240},
-            "prfm": {"checkpoint_interval": 5},
+            # Caps that the first half of a million requests reaches, so that the second shows any leak.
+            "prfm": {"checkpoint_interval": 5, "remembered_lists": 300_000, "capacity": 32_768},
         }
         self.settings = init_workspace(directory, [log], overrides)
         with Log([log], self.settings.table) as events:
