@@ -50,10 +50,12 @@ def fit_scoring(
     network = ScoringNetwork(user_codes, attribute_codes, len(encoding.item.vocabulary), linear)
     network(examples.inputs(rows[:1, None]))
     network.from_values.set_weights([linear.weights, linear.bias])
+    # Later clicks count for more: the streaming features start empty, and are full by the time of serving.
+    weights = known * np.stack([np.linspace(0.1, 1.9, len(known)), np.ones(len(known))], axis=1)
     placing_weights = keras.Variable(linear.placing_weights)
     pick = _picker(
         {"item_values": values[:, None], "item_codes": examples.rows["item_codes"][rows, None], "list": lists}
-        | {"placing": linear.placing, "outcome": outcome, "known": known}
+        | {"placing": linear.placing, "outcome": outcome, "known": weights.astype(np.float32)}
     )
     pick_user = _picker(examples.users)
 

@@ -135,7 +135,15 @@ def gather(requests: Sequence[Candidates], source: Source, encoding: Encoding) -
         histories=histories,
         index=index,
         signals=signals.derive(
-            item.layout, index, scores, tokens, values, counts, past, user_tokens[:, 0].copy()
+            item.layout,
+            index,
+            scores,
+            tokens,
+            values,
+            counts,
+            past,
+            user_tokens[:, 0].copy(),
+            encoding.usual_rate,
         ),
         item_rows=rows[ranked],
         item_values=values[ranked],

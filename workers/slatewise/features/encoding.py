@@ -100,6 +100,10 @@ class Encoding:
     slot_rates: Floats
     """The click rate of each slot, given that it was seen."""
 
+    @cached_property
+    def usual_rate(self) -> float:
+        return min(float(self.slot_rates[:10].mean()), 0.99)
+
 
 @kernel
 def _terms(

@@ -20,6 +20,7 @@ _FIRST_FIT = _COUNTS.stop
 
 _ITEM_PRIOR = 3.0  # an item's ratio starts as if this many clicks had been expected, and had come
 _FIT_PRIOR = 3.0
+_USER_PRIOR = 2.0
 _BANDS = 12
 
 
@@ -53,10 +54,13 @@ def derive(
     counts: Array,
     past: Past,
     users: Tokens,
+    usual: float,
 ) -> Floats:
-    """Shape (requests, candidates, signals), in the order of `names`."""
+    """Shape (requests, candidates, signals), in the order of `names`. `usual` is the usual click rate."""
     clicks, expected = counts["clicks"], counts["expected"]
-    ratios = np.log((clicks + _ITEM_PRIOR) / (expected + _ITEM_PRIOR))
+    # As ratios of odds, since the models add them to a logit.
+    rates = np.minimum(usual * (clicks + _ITEM_PRIOR) / (expected + _ITEM_PRIOR), 0.9 + 0.1 * usual)
+    ratios = np.log(rates / (1 - rates) * ((1 - usual) / usual))
     by_item = np.concatenate([ratios, expected / (expected + 4 * _ITEM_PRIOR)], axis=1)
     width = tokens.shape[1]
     token_ends = [1, *(field.stop for field in layout.token_fields.values()), width + CLICKERS]
@@ -102,12 +106,12 @@ def _derive(
             count += 1
         start, end = past.starts[request], past.starts[request + 1]
         items, candidates, out = past.items[start:end], index[request, :count], signals[request]
-        surprise, ratio = _surprise(items, past.weights[start:end], past.expected[start:end], by_item)
+        surprise, shift = _surprise(items, past.weights[start:end], past.expected[start:end], by_item)
         for at in range(count):
             out[at, SCORE], out[at, RELATIVE_SCORE] = scores[request, at], scores[request, at] - mean / count
             for column in range(2 * HORIZONS):
                 out[at, 2 + column] = by_item[candidates[at], column]
-            out[at, _FIRST_FIT], out[at, _FIRST_FIT + 1] = np.log(ratio), len(items) / (len(items) + 30.0)
+            out[at, _FIRST_FIT], out[at, _FIRST_FIT + 1] = shift, len(items) / (len(items) + 30.0)
         _peer_scores(out, first_peer, candidates, tokens, categorical)
         if len(items):
             _token_fit(out, first_token, candidates, items, surprise, tokens, token_ends, users[request])
@@ -135,20 +139,27 @@ def _peer_scores(out: Floats, first: int, candidates: Ints, tokens: Tokens, colu
 
 @vector_kernel
 def _surprise(items: Ints, weights: Floats, expected: Floats, by_item: Floats) -> tuple[Floats, float]:
-    """For each past slot: its clicks beyond those expected of this item and user, its variance, its click."""
-    surprise = np.empty((len(items), 3), np.float32)
-    clicks = due = _FIT_PRIOR
+    """For each past slot: its clicks beyond those expected of this item and user, its variance, its click.
+
+    Also the user's own shift in the logit, by Newton's method.
+    """
+    surprise, odds = np.empty((len(items), 3), np.float32), np.empty(len(items), np.float32)
+    clicks, shift = _FIT_PRIOR, 0.0
     for at in range(len(items)):
-        surprise[at, 1] = expected[at] * np.exp(by_item[items[at], HORIZONS - 1])
-        surprise[at, 2] = weights[at] > 0
-        clicks += surprise[at, 2]
-        due += surprise[at, 1]
-    for at in range(len(items)):
-        chance = min(surprise[at, 1] * clicks / due, 0.95)
-        surprise[at, 0] = surprise[at, 2] - (weights[at] < 0) - chance
-        surprise[at, 1] = chance * (1 - chance)
-        surprise[at, 2] /= clicks
-    return surprise, clicks / due
+        odds[at] = expected[at] / (1.001 - expected[at]) * np.exp(by_item[items[at], HORIZONS - 1])
+        clicks += weights[at] > 0
+    for step in range(4):
+        if step:
+            slope, curve = -_USER_PRIOR * shift, _USER_PRIOR
+            for at in range(len(items)):
+                slope, curve = slope + surprise[at, 0], curve + surprise[at, 1]
+            shift += min(max(slope / curve, -1.0), 1.0)
+        factor = np.exp(shift)
+        for at in range(len(items)):
+            chance = factor * odds[at] / (1 + factor * odds[at])
+            surprise[at, 0], surprise[at, 1] = np.sign(weights[at]) - chance, chance * (1 - chance)
+            surprise[at, 2] = (weights[at] > 0) / clicks
+    return surprise, shift
 
 
 @vector_kernel

@@ -60,7 +60,7 @@ def blend_signals(batch: Batch, prfm: Floats) -> Floats:
 
 def with_model_logit(centred: Floats, click_logits: Floats, bundle: Bundle) -> Floats:
     """The blend also weighs the model's own logit, so that it can trust the model less as that goes stale."""
-    usual = log_odds(bundle.encoding.slot_rates[:10].mean()).astype(np.float32)
+    usual = log_odds(np.array(bundle.encoding.usual_rate, np.float32))
     return np.concatenate([centred, click_logits[..., None] - usual], axis=-1)
 
 
