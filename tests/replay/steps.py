@@ -10,6 +10,7 @@ from slatewise.features.layout import Feature, Layout
 from slatewise.replay.ledger import Ledger, Options
 from slatewise.replay.report import build_report
 from slatewise.replay.run import Step
+from slatewise.replay.walk import logged_lists
 
 LAYOUT = Layout("item", [Feature("category", "categorical"), Feature("price", "numeric")])
 
@@ -75,10 +76,12 @@ def ledger_of(cases, strategies, catalog=(), ctr=lambda request: 0.1, **options)
             item_tokens=np.ascontiguousarray(rows["tokens"]),
             signals=np.zeros((*index.shape, 1), np.float32),
         )
+        answers = {name: [answer(r, choose(r)) for r in requests] for name, choose in strategies.items()}
         step = Step(
             requests=requests,
             logged=logged,
-            answers={name: [answer(r, choose(r)) for r in requests] for name, choose in strategies.items()},
+            answers=answers,
+            lists=[logged_lists(requests, each) for each in (logged, *answers.values())],
             batch=batch,
             ctr=chances,
             next=np.full(index.shape, 0.8, np.float32),

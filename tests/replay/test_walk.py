@@ -1,3 +1,6 @@
+from msgspec import msgpack
+
+from slatewise.events.timeline import Packed
 from slatewise.events.types import Candidates, Feedback, Interaction, Item, Reranked
 from slatewise.features.batch import gather
 from slatewise.ranking.served import served
@@ -9,7 +12,8 @@ from tests.features import shelf
 
 
 def asks(request_id, at, user="u"):
-    return Candidates(request_id=request_id, user_id=user, item_ids=["a", "b", "c"], list_size=2, time=at)
+    request = Candidates(request_id=request_id, user_id=user, item_ids=["a", "b", "c"], list_size=2, time=at)
+    return Packed(at, request_id, msgpack.encode(request))
 
 
 def does(kind, request_id, items, at):

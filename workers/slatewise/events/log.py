@@ -16,7 +16,7 @@ from slatewise.events.impressions import read_impressions
 from slatewise.events.lines import read_lines
 from slatewise.events.reading import Reading
 from slatewise.events.rows import is_table
-from slatewise.events.timeline import Timeline
+from slatewise.events.timeline import PackedEvent, Timeline
 from slatewise.events.types import Item, LogEvent, User
 from slatewise.settings import Table
 
@@ -49,6 +49,10 @@ class Log:
 
     def __iter__(self) -> Iterator[LogEvent]:
         return iter(self._timeline)
+
+    def packed(self) -> Iterator[PackedEvent]:
+        """The same events, for a reader that holds many requests at once."""
+        return self._timeline.packed()
 
     def __enter__(self) -> Self:
         return self

@@ -23,6 +23,20 @@ _DEFAULT_START = 946_684_800.0  # 2000-01-01, for a log with no time in it
 _CATALOG_LEAD = 86_400  # longer than any delay on the way to the feature store
 
 
+class Packed(msgspec.Struct, gc=False):
+    """A request as bytes, which take a sixth of the memory of its objects."""
+
+    time: float
+    request_id: str
+    data: bytes
+
+    def unpack(self) -> Candidates:
+        return _DECODERS[_REQUEST].decode(self.data)
+
+
+PackedEvent = Item | User | Packed | Reranked | Interaction
+
+
 class Timeline:
     """Add events in any order, `finish`, and iterate as often as needed. Memory is bounded."""
 
@@ -63,8 +77,11 @@ class Timeline:
                 self._dated.add(self._entry(event, order))
 
     def __iter__(self) -> Iterator[LogEvent]:
-        for entry in self._dated:
-            yield _DECODERS[entry[1]].decode(entry[-1])
+        return (event.unpack() if isinstance(event, Packed) else event for event in self.packed())
+
+    def packed(self) -> Iterator[PackedEvent]:
+        for time, rank, _, key, _, data in self._dated:
+            yield Packed(time, key, data) if rank == _REQUEST else _DECODERS[rank].decode(data)
 
     def close(self) -> None:
         self._dated.close()

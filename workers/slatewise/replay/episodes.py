@@ -11,13 +11,13 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from slatewise.events.log import Log
+from slatewise.events.timeline import Packed, PackedEvent
 from slatewise.events.types import (
     EXPOSURE,
     MAX_LIST_SIZE,
     Candidates,
     Interaction,
     Item,
-    LogEvent,
     Reranked,
     User,
 )
@@ -46,9 +46,9 @@ def episodes(
     until: float | None = None,
 ) -> Iterator[Episode]:
     """Everything before `until`, by time. Features come from Feast's offline store and from the log."""
-    events: Iterable[LogEvent] = log
+    events = log.packed()
     if settings.features.catalog_repo:
-        events = (event for event in log if not isinstance(event, Item | User))
+        events = (event for event in events if not isinstance(event, Item | User))
     histories = [
         _history(
             catalog, entity, view, [feature.name for feature in features[entity] if feature.view == view]
@@ -73,26 +73,30 @@ def _history(catalog: Repository, entity: str, view: str, names: Sequence[str]) 
             )
 
 
-def with_lists(events: Iterable[LogEvent], window: float) -> Iterator[Episode]:
+def with_lists(events: Iterable[PackedEvent], window: float) -> Iterator[Episode]:
     """Holds each request back for its window, to learn which list it got."""
-    held: deque[Candidates | Interaction | Item | User] = deque()
+    held: deque[Packed | Interaction | Item | User] = deque()
     waiting: dict[str, tuple[list[Reranked], list[Interaction]]] = {}
 
     def release() -> Episode:
         event = held.popleft()
-        if isinstance(event, Candidates):
-            return Request(event.time, event, _shown(event, *waiting.pop(event.request_id)))
+        if isinstance(event, Packed):
+            request = event.unpack()
+            return Request(event.time, request, _shown(request, *waiting.pop(request.request_id)))
         return event
 
     for event in events:
-        if isinstance(event, Reranked | Interaction) and event.request_id in waiting:
-            waiting[event.request_id][isinstance(event, Interaction)].append(event)  # type: ignore[arg-type]
-        if isinstance(event, Candidates):
+        if isinstance(event, Packed):
+            if event.request_id not in waiting:
+                waiting[event.request_id] = [], []
+                held.append(event)
+        elif isinstance(event, Reranked):
             if event.request_id in waiting:
-                continue
-            waiting[event.request_id] = [], []
-        if not isinstance(event, Reranked):
+                waiting[event.request_id][0].append(event)
+        else:
             held.append(event)
+            if isinstance(event, Interaction) and event.request_id in waiting:
+                waiting[event.request_id][1].append(event)
         while held and (held[0].time + window < event.time or len(held) > _LOOK_AHEAD):
             yield release()
     while held:
@@ -113,6 +117,5 @@ def _shown(request: Candidates, answers: list[Reranked], interactions: list[Inte
         shown = Reranked(
             request_id=request.request_id, item_ids=order, time=request.time, user_id=request.user_id
         )
-    if strays := set(shown.item_ids).difference(request.item_ids):
-        return replace(shown, item_ids=[i for i in shown.item_ids if i not in strays], propensities=[])
-    return shown
+    offered = [item_id for item_id in shown.item_ids if item_id in request.item_ids]
+    return shown if len(offered) == len(shown.item_ids) else replace(shown, item_ids=offered, propensities=[])

@@ -88,7 +88,8 @@ class Ledger:
             self.shown = [Distinct() for _ in self.policies]
             self.slots, self.new_slots = np.zeros((2, len(self.policies)))
         requests, rows = step.requests, np.arange(len(step.requests))[:, None]
-        picks, sizes = _candidate_numbers(step)
+        picks = _side_by_side(step.lists)
+        sizes = (picks >= 0).sum(axis=2, dtype=np.int16)
         logged, logged_sizes = picks[:, 0].copy(), sizes[:, 0].copy()
         slots = np.arange(picks.shape[2])
         # The logged order competes at the size that the strategies were asked for.
@@ -193,14 +194,9 @@ class Ledger:
         self.weighed.append(row=self.count + known, slots=block.sizes[known], **terms._asdict())
 
 
-def _candidate_numbers(step: Step) -> tuple[Ints, Ints]:
-    """Every policy's lists as positions among the candidates, padded with -1; and their sizes."""
-    numbers, sizes = [], []
-    for request, *answers in zip(step.requests, step.logged, *step.answers.values(), strict=True):
-        number = dict(zip(request.item_ids, range(len(request.item_ids)), strict=True))
-        numbers += [number[item_id] for answer in answers for item_id in answer.item_ids]
-        sizes.append([len(answer.item_ids) for answer in answers])
-    filled = np.arange(max(np.max(sizes), 1)) < np.array(sizes)[..., None]
-    picks = np.full(filled.shape, -1, np.int16)
-    picks[filled] = numbers
-    return picks, np.array(sizes, np.int16)
+def _side_by_side(lists: list[Ints]) -> Ints:
+    """Shape (requests, policies, slots), padded with -1."""
+    picks = np.full((len(lists[0]), len(lists), max(1, *(each.shape[1] for each in lists))), -1, np.int16)
+    for policy, each in enumerate(lists):
+        picks[:, policy, : each.shape[1]] = each
+    return picks

@@ -9,7 +9,7 @@ from itertools import chain
 import msgspec
 import numpy as np
 
-from slatewise.arrays import Bools, Floats, sigmoid
+from slatewise.arrays import Bools, Floats, Ints, sigmoid
 from slatewise.events.log import Log
 from slatewise.events.types import Candidates, Feedback, Reranked, Served
 from slatewise.features.batch import Batch, gather
@@ -34,6 +34,7 @@ class Step:
     requests: list[Candidates]
     logged: list[Reranked]
     answers: dict[str, list[Reranked]]
+    lists: list[Ints]  # as candidate indices, padded with -1: the logged lists, then each strategy's
     batch: Batch
     ctr: Floats
     next: Floats
@@ -74,6 +75,7 @@ def replay(
                 for bundle, step in zip(bundles, outcomes, strict=True)
                 for name, answers in step.answers.items()
             }
+            outcomes[0].lists[1:] = [lists for step in outcomes for lists in step.lists[1:]]
         yield outcomes[0]
 
 
@@ -114,18 +116,18 @@ class _Replay:
             return None, served(self._bundle, batch, shown)
         scored = self._ranker.score(batch, self._settings.ranking)
         constraints = self._rulebook.constrain(requests, batch.attribute, batch.histories)
-        answers = {
-            name: self._ranker.answers(
-                batch, constraints, self._ranker.choose(scored, constraints, ranking), name
-            )
-            for name, ranking in self._rankings.items()
-        }
+        answers, lists = {}, [shown]
+        for name, ranking in self._rankings.items():
+            choice = self._ranker.choose(scored, constraints, ranking)
+            answers[name] = self._ranker.answers(batch, constraints, choice, name)
+            lists.append(choice.won(choice.lists))
         chances = sigmoid(scored.pool.logits)
         new_user = np.array([request.user_id not in self._old_users for request in requests])
         step = Step(
             requests,
             logged,
             answers,
+            lists,
             batch,
             chances[..., 0],
             chances[..., 1],

@@ -45,7 +45,8 @@ class Distinct:
         return len(self._parts[0])
 
     def _merge(self) -> None:
-        self._parts, self._unmerged = [np.unique(np.concatenate(self._parts))], 0
+        tokens = np.sort(np.concatenate(self._parts))  # np.unique hashes, and is many times slower
+        self._parts, self._unmerged = [np.append(tokens[:1], tokens[1:][tokens[1:] != tokens[:-1]])], 0
 
 
 class Group(Struct):
