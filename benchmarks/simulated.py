@@ -50,6 +50,7 @@ def _with_effects(directory):
     clicks["local search"] = np.array(
         [shop.true_clicks(request, shop.best_list(request)) for request in requests]
     )
+    clicks["prm as published"] = true_clicks(shop, trial, ["prm"], settings=trial.without("next"))[1]["prm"]
     ablations = {
         part: (trial, trial.without(part)) for part in ("next", "optimum", "context", "dpwn", "prfm")
     }

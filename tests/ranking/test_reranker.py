@@ -8,8 +8,12 @@ from msgspec.structs import replace
 
 from slatewise.errors import Unavailable
 from slatewise.events.types import Candidates, Rules, Spacing
+from slatewise.ranking.judge import Pool
+from slatewise.ranking.proposals import Proposals
 from slatewise.ranking.reranker import Reranker
+from slatewise.ranking.rules import Rulebook
 from slatewise.settings import STRATEGIES, Arm, Experiment, Ranking
+from slatewise.settings import Rules as RuleSettings
 from slatewise_models.session import LocalModels
 
 
@@ -123,3 +127,16 @@ def test_exploration_logs_the_true_chance_of_each_slots_item(trained, make):
     np.testing.assert_allclose([shown[item] / 3000 for item in logged], list(logged.values()), atol=0.025)
     assert sum(logged.values()) == pytest.approx(1)
     assert sum(answer.proposal == "explore" for answer in answers) == pytest.approx(1200, abs=100)
+
+
+def test_prm_minds_who_leaves_and_keeps_the_incoming_order_past_its_depth():
+    def ranked(onward, size):
+        request = Candidates(request_id="r", item_ids=list(map(str, range(35))), time=0, list_size=size)
+        constraints = Rulebook(RuleSettings()).constrain([request], lambda _: None, [[]])
+        logits = np.stack([np.zeros(35), onward], axis=-1, dtype=np.float32)[None]
+        scores = {"prm": lambda: np.linspace(-2, -1, 30, dtype=np.float32)[None]}
+        pool = Pool(np.arange(35)[None], None, None, None, logits, None)
+        return Proposals(pool, constraints, Ranking(), None, scores).prm()[0].tolist()
+
+    assert ranked(np.full(35, 2), 33) == [*range(29, -1, -1), 30, 31, 32]
+    assert ranked(np.where(np.arange(35) == 29, -2, 2), 3) == [28, 27, 29]

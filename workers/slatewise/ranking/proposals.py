@@ -65,11 +65,15 @@ class Proposals:
         return arrange(self._scores["prfm"]() + np.log(self._boost), self._constraints)
 
     def prm(self) -> Ints:
-        """Candidates past PRM's depth keep their incoming order, below all that it ranked."""
-        scores = self._scores["prm"]()
-        worth = scores.min(axis=1, keepdims=True) - np.arange(self._ctr.shape[1], dtype=np.float32)
-        worth[:, :PRM_DEPTH] = scores
-        return arrange(worth + np.log(self._boost), self._constraints)
+        """The most clicks, if PRM's scores are the click logits. A sort by them would ignore who leaves.
+
+        Candidates past PRM's depth keep their incoming order, below all that it ranked.
+        """
+        ctr = np.tile(1e-9 / np.arange(1, self._ctr.shape[1] + 1), (len(self._ctr), 1))
+        ctr[:, :PRM_DEPTH] = np.maximum(sigmoid(self._scores["prm"]().astype(np.float64)), 1e-6)
+        onward = self._next.copy()
+        onward[:, PRM_DEPTH:] = 0.5
+        return best_lists(ctr * self._boost, onward, self._constraints, alpha=0, beta=1, depth="expected")
 
     def mmr(self) -> Ints:
         return mmr_lists(self._ctr, self._attributes, self._constraints, self._settings.diversity)
