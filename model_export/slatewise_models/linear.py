@@ -1,6 +1,6 @@
 """The best linear model of clicks and scrolling on. It starts the scoring network, or corrects a team's own.
 
-The slot and the relations to the items above are inputs in training only, so that their effects are not
+The slot and the relations to its neighbours are inputs in training only, so that their effects are not
 taken for the item's own. They are centred: leaving them out in serving holds them at their mean.
 """
 

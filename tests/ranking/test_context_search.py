@@ -1,6 +1,7 @@
 from itertools import permutations
 
 import numpy as np
+import pytest
 
 from slatewise import best_list
 from slatewise.arrays import sigmoid
@@ -17,11 +18,12 @@ def search(model, case, lists=2):
     return context_lists(short, model.logits[short], effects, model.slot_bias, constraints, lists=lists)[0]
 
 
-def test_planted_effects_earn_within_a_percent_of_an_exhaustive_local_search():
+@pytest.mark.parametrize("below", [0, 0.5])
+def test_planted_effects_earn_within_a_percent_of_an_exhaustive_local_search(below):
     rng = np.random.default_rng(0)
     totals = np.zeros(3)
     for _ in range(60):
-        model = plant(rng, 50)
+        model = plant(rng, 50, below=below)
         blind = best_list(*sigmoid(model.logits).T, 10, alpha=0)
         totals += model.clicks([blind, search(model, Case(50, 10))[0], model.climb(blind)])
     blind, found, exhaustive = totals

@@ -19,7 +19,7 @@ def context(ctr, next_prob, tokens, constraints):
     rng = np.random.default_rng(0)
     short = shortlist(ctr, next_prob, constraints)
     logits = np.take_along_axis(np.stack([ctr, next_prob], -1), short[..., None], 1) * 4 - 1
-    effects = rng.normal(0, 0.5, (*short.shape, short.shape[1], 3, 2))
+    effects = rng.normal(0, 0.5, (*short.shape, short.shape[1], 4, 2))
     return context_lists(short, logits, effects, np.zeros((200, 2)), constraints, lists=3)
 
 

@@ -42,7 +42,7 @@ def train(
             "The log does not show where users stopped, "
             f"so `next` is the constant {trained.manifest.mean_next}."
         )
-    typer.echo(f"Effects of the items above: {', '.join(trained.list_effects) or 'none found'}.")
+    typer.echo(f"Effects of neighbours in a list: {', '.join(trained.list_effects) or 'none found'}.")
     if not settings.model.own:
         verdict = (
             "proposes for `full`"

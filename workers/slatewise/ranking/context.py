@@ -1,6 +1,7 @@
-"""The context model: how its slot and the items above it shift an item's click and scroll-on logits.
+"""The context model: how its slot and its neighbours shift an item's click and scroll-on logits.
 
 It is linear in the relations, so the context-aware search can tabulate it. DPWN corrects what is left.
+The item below may shift a click, but not the chance of scrolling on to it.
 """
 
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ from slatewise.arrays import Array, Bools, Floats, Ints, Tokens
 from slatewise.events.types import MAX_LIST_SIZE
 from slatewise.features.layout import Layout
 from slatewise.learning.logistic import fit_logistic
-from slatewise.ranking.relations import DISTANCES, between_all, by_feature, to_those_above
+from slatewise.ranking.relations import BELOW, FAR, PLACES, between_all, by_feature, to_neighbours
 
 SLOT_BUCKETS = np.searchsorted([*range(1, 11), 12, 15, 20, 30, 50, 100], np.arange(MAX_LIST_SIZE), "right")
 _MOST_FEATURES = 4
@@ -40,15 +41,15 @@ class Labels(NamedTuple):
 @dataclass
 class ContextModel:
     relations: Ints
-    weights: Floats  # (relations * DISTANCES, 2)
+    weights: Floats  # (relations * PLACES, 2)
     slot_bias: Floats  # (MAX_LIST_SIZE, 2)
     longest: Array  # the longest list that it learned from
 
     def related(self, values: Floats, tokens: Tokens, lists: Ints, sizes: Ints) -> Floats:
-        """Each slot's relations to the items above. `lists` hold item rows."""
-        related = to_those_above(self.relations, values, tokens, lists)
+        """Each slot's relations to its neighbours. `lists` hold item rows."""
+        related = to_neighbours(self.relations, values, tokens, lists, sizes.astype(np.int64))
         if lists.shape[1] > self.longest:
-            related[..., DISTANCES - 1 :: DISTANCES] *= self._thinning(sizes)[:, None, None]
+            related[..., FAR::PLACES] *= self._thinning(sizes)[:, None, None]
         return related
 
     def correct(self, logits: Floats, related: Floats) -> Floats:
@@ -64,15 +65,15 @@ class ContextModel:
         return self.correct(logits, related), related
 
     def effects(self, values: Floats, tokens: Tokens, groups: Ints, sizes: Ints) -> Floats:
-        """What each item of a group would do to each other: shape (groups, above, below, DISTANCES, 2)."""
+        """What each item of a group would do to each other: shape (groups, other, item, PLACES, 2)."""
         count, size = groups.shape
         pairs = between_all(self.relations, values, tokens, groups).reshape(
             count, len(self.relations), size * size
         )
-        effects = pairs.transpose(0, 2, 1) @ self.weights.reshape(-1, DISTANCES * 2)
-        effects = effects.reshape(count, size, size, DISTANCES, 2)
+        effects = pairs.transpose(0, 2, 1) @ self.weights.reshape(-1, PLACES * 2)
+        effects = effects.reshape(count, size, size, PLACES, 2)
         if sizes.max() > self.longest:
-            effects[..., -1, :] *= self._thinning(sizes)[:, None, None, None]
+            effects[..., FAR, :] *= self._thinning(sizes)[:, None, None, None]
         return effects
 
     def features(self, layout: Layout) -> list[str]:
@@ -88,41 +89,43 @@ class ContextModel:
 def fit_context(
     layout: Layout, values: Floats, tokens: Tokens, lists: Ints, logits: Floats, labels: Labels
 ) -> ContextModel:
-    """Fit on logged lists of item rows, keeping only the features whose effect is beyond doubt."""
+    """Fit on logged lists of item rows, keeping only the effects that are beyond doubt."""
 
-    def fit(groups: list[Ints]) -> tuple[ContextModel, list[float]]:
+    def fit(groups: list[Ints], look_below: Bools) -> tuple[ContextModel, Floats]:
+        """Also gives how certain each group's effects are: of the items above, and of the one below."""
         relations = np.concatenate([np.zeros((0, 3), np.int64), *groups])
-        width = len(relations) * DISTANCES
-        latest = slice(-max(1, _MOST_CELLS // (lists.shape[1] * (width + 20))), None)
-        related = to_those_above(relations, values, tokens, lists[latest])
-        weights, slot_bias = np.zeros((width, 2), np.float32), np.zeros((MAX_LIST_SIZE, 2), np.float32)
-        ends = np.cumsum([len(group) * DISTANCES for group in groups])
-        certainty = [0.0] * len(groups)
-        for head in range(2):
-            known = labels.known[latest, :, head]
+        owners = np.arange(len(groups)).repeat([len(group) * PLACES for group in groups])
+        below = np.arange(len(owners)) % PLACES == BELOW
+        latest = slice(-max(1, _MOST_CELLS // (lists.shape[1] * (len(owners) + 20))), None)
+        related = to_neighbours(relations, values, tokens, lists[latest], (lists[latest] >= 0).sum(axis=1))
+        weights, slot_bias = np.zeros((len(owners), 2), np.float32), np.zeros((MAX_LIST_SIZE, 2), np.float32)
+        certainty = np.zeros((len(groups), 2))
+        for head, free in enumerate([~below | look_below[owners], ~below]):
+            known, width = labels.known[latest, :, head], int(free.sum())
             if not known.any():
                 continue
             buckets = SLOT_BUCKETS[np.nonzero(known)[1]]
             # Each column is a step from the bucket before, so one with few rows stays near its neighbour.
             steps = np.arange(buckets.max() + 1)
-            x = np.hstack([related[known], buckets[:, None] >= steps], dtype=np.float32)
+            x = np.hstack([related[known].compress(free, axis=1), buckets[:, None] >= steps], dtype="f4")
             ridge = np.concatenate([np.full(width, _RIDGE), np.where(steps, 5 * _RIDGE, 1.0)])
             fitted, hessian = fit_logistic(
                 x, labels.outcome[latest, :, head][known], logits[latest, :, head][known], ridge
             )
-            weights[:, head] = fitted[:width]
+            weights[free, head] = fitted[:width]
             slot_bias[:, head] = fitted[width:].cumsum()[np.minimum(SLOT_BUCKETS, steps[-1])]
             covariance = np.linalg.inv(hessian)
-            for at, (group, end) in enumerate(zip(groups, ends, strict=True)):
-                part = slice(end - len(group) * DISTANCES, end)
-                found = _certainty(fitted[part], covariance[part, part], evidence=hessian[width, width])
-                certainty[at] = max(certainty[at], found)
+            for group, side in np.ndindex(certainty.shape):
+                if len(part := np.flatnonzero(((owners == group) & (below == side))[free])):
+                    found = _certainty(fitted[part], covariance[np.ix_(part, part)], hessian[width, width])
+                    certainty[group, side] = max(certainty[group, side], found)
         return ContextModel(relations, weights, slot_bias, np.array(lists.shape[1])), certainty
 
     groups = list(by_feature(layout).values())
-    _, certainty = fit(groups)
-    surest = np.argsort(certainty)[::-1][:_MOST_FEATURES]
-    return fit([groups[at] for at in sorted(surest) if certainty[at] > _SURE])[0]
+    _, certainty = fit(groups, np.ones(len(groups), bool))
+    surest = np.argsort(certainty.max(axis=1))[::-1][:_MOST_FEATURES]
+    kept = [at for at in sorted(surest) if certainty[at].max() > _SURE]
+    return fit([groups[at] for at in kept], certainty[kept, 1] > _SURE)[0]
 
 
 def _certainty(weights: Floats, covariance: Floats, evidence: float) -> float:

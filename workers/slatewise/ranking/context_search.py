@@ -1,4 +1,4 @@
-"""The context-aware search: lists for a model in which the items above change an item's chances.
+"""The context-aware search: lists for a model in which its neighbours change an item's chances.
 
 A beam proposes lists, and small changes then improve the best. Logits become odds against, `exp(-logit)`,
 once for the batch, so that the inner loops only multiply: a probability is `1 / (1 + odds)`.
@@ -8,7 +8,8 @@ import numpy as np
 
 from slatewise.arrays import Floats, Ints, kernel
 from slatewise.ranking.fpsa import best_lists
-from slatewise.ranking.local_search import CLICK, FAR, NEXT, chances, improve
+from slatewise.ranking.local_search import CLICK, NEXT, chances, improve, shifted
+from slatewise.ranking.relations import BELOW, FAR
 from slatewise.ranking.slots import HEAD, SIZE, Constraints, allows, doubles, rank_open
 
 EXTRA = 14
@@ -38,8 +39,8 @@ def context_lists(
     """Distinct allowed lists with the most boosted clicks, best first. The best repeats if too few exist.
 
     `short` is from `shortlist`, and the other arrays follow its order; their last axis is (click, next).
-    Item c at slot t has the logits `logits[c] + slot_bias[t]`, plus `effects[a, c, 0]` for the item a just
-    above it, `effects[a, c, 1]` for the one above that, and `effects[a, c, 2]` for each one further up.
+    Item c at slot t has the logits `logits[c] + slot_bias[t]`, plus `effects[a, c, place]` for each item a
+    that stands in one of `relations.PLACES` to it.
     """
     found = constraints.blank_lists(lists)
     boost = np.ones(short.shape)
@@ -134,9 +135,14 @@ def _beam_search(
     # Slots take turns at the two halves of these. `far` has the effects from three or more slots up.
     paths, shown = np.zeros((2 * beam, size), np.int64), np.zeros((2 * beam, size), np.int64)
     used, far = np.zeros((2 * beam, count), np.int64), np.empty((2 * beam, 2 * count))
-    clicks, reach = np.zeros(2 * beam), np.zeros(2 * beam)
+    reach = np.zeros(2 * beam)
     worths, steps = np.zeros(beam), np.zeros(beam, np.int64)
-    gained, onward = np.empty((2 * beam, count)), np.empty((2 * beam, count))
+    # For each next item: the prefix's clicks with that item below it, and the item's own chances.
+    earned, clicked, onward = (
+        np.zeros((2 * beam, count)),
+        np.empty((2 * beam, count)),
+        np.empty((2 * beam, count)),
+    )
     for item in range(count):
         far[0, 2 * item + CLICK], far[0, 2 * item + NEXT] = odds[item, CLICK], odds[item, NEXT]
     reach[0] = 1
@@ -149,10 +155,10 @@ def _beam_search(
                 click, stay = chances(
                     effects, slot_odds, path, slot, item, far[parent, 2 * item], far[parent, 2 * item + 1]
                 )
-                gained[parent, item], onward[parent, item] = click * boost[item], stay
+                clicked[parent, item], onward[parent, item] = click, stay
             for item in range(count):
-                worth = gained[parent, item] + onward[parent, item] * below[slot + 1]
-                worth = clicks[parent] + reach[parent] * worth
+                worth = clicked[parent, item] * boost[item] + onward[parent, item] * below[slot + 1]
+                worth = earned[parent, item] + reach[parent] * worth
                 # One test rather than three, as the processor could predict none of them.
                 if used[parent, item] | ((found == beam) & (worth <= worths[beam - 1])):
                     continue
@@ -170,11 +176,12 @@ def _beam_search(
             for above in range(slot):
                 paths[child, above], shown[child, above] = paths[parent, above], shown[parent, above]
             paths[child, slot], shown[child, slot] = item, items[item]
-            clicks[child] = clicks[parent] + reach[parent] * gained[parent, item]
+            before, click, worth = earned[parent, item], clicked[parent, item], reach[parent] * boost[item]
             reach[child] = reach[parent] * onward[parent, item]
             distant = paths[child, max(slot - 2, 0)]
             for other in range(count):
                 used[child, other] = used[parent, other]
+                earned[child, other] = before + worth * shifted(click, effects[other, item, BELOW, CLICK])
                 for head in range(2):
                     effect = effects[distant, other, FAR, head] if slot >= 2 else 1.0
                     far[child, 2 * other + head] = far[parent, 2 * other + head] * effect

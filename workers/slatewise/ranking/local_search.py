@@ -6,10 +6,10 @@ A path is a list as places on the shortlist. All odds are odds against.
 import numpy as np
 
 from slatewise.arrays import Floats, Ints, kernel
+from slatewise.ranking.relations import ADJACENT, BELOW, FAR, SECOND
 from slatewise.ranking.slots import HEAD, PIN, SIZE, allows, inner_kernel
 
 CLICK, NEXT = range(2)
-ADJACENT, SECOND, FAR = range(3)
 SPAN = 3
 """The furthest that one change takes an item."""
 SWEEPS = 2
@@ -35,6 +35,12 @@ def chances(
     return 1 / (1 + click), 1 / (1 + stay)
 
 
+@inner_kernel
+def shifted(chance: float, effect: float) -> float:
+    """A chance, once its odds are multiplied by `effect`."""
+    return chance / (chance + (1 - chance) * effect)
+
+
 @kernel
 def improve(
     rules: Ints, items: Ints, odds: Floats, effects: Floats, slot_odds: Floats, boost: Floats, path: Ints
@@ -52,6 +58,8 @@ def improve(
             far[item, CLICK], far[item, NEXT] = odds[item, CLICK], odds[item, NEXT]
         _earn(effects, slot_odds, boost, far, path, top, size, below, below)
         least, reach, changed = LEAST_GAIN * below[0], 1.0, False
+        # The item above `first`: its click chance with nothing below it, and what that click is worth.
+        upper, upper_click, upper_worth = path[0], 1.0, 0.0
         for first in range(size):
             if reach * below[first] <= least:
                 break
@@ -70,7 +78,9 @@ def improve(
                     trial[first] = path[first + 1 if kind == _SINK else last]
                     trial[last] = path[last - 1 if kind == _LIFT else first]
                 # Beyond two slots a change hardly shows, so only a promising one is followed to the end.
-                enough = below[first] + least / reach
+                lost = shifted(upper_click, effects[path[first], upper, BELOW, CLICK])
+                lost -= shifted(upper_click, effects[trial[first], upper, BELOW, CLICK])
+                enough = below[first] + (least + upper_worth * lost) / reach
                 near = min(last + 3, size)
                 better = _earn(effects, slot_odds, boost, far, trial, first, near, below, scratch) > enough
                 better = better and _obeys(rules, items, trial, first, shown)
@@ -83,8 +93,9 @@ def improve(
                         path[slot], below[slot], used[trial[slot]] = trial[slot], scratch[slot], 1
                 for slot in range(first, last + 1):
                     trial[slot] = path[slot]
-            item = path[first]
-            reach *= chances(effects, slot_odds, path, first, item, far[item, CLICK], far[item, NEXT])[NEXT]
+            upper = path[first]
+            upper_click, stay = chances(effects, slot_odds, path, first, upper, far[upper, 0], far[upper, 1])
+            upper_worth, reach = reach * boost[upper], reach * stay
             for item in range(count if first >= 2 else 0):
                 far[item, CLICK] *= effects[path[first - 2], item, FAR, CLICK]
                 far[item, NEXT] *= effects[path[first - 2], item, FAR, NEXT]
@@ -115,6 +126,8 @@ def _earn(
         for above in range(max(first - 2, 0), slot - 2):
             click *= effects[path[above], item, FAR, CLICK]
             stay *= effects[path[above], item, FAR, NEXT]
+        if slot + 1 < len(path):
+            click *= effects[path[slot + 1], item, BELOW, CLICK]
         click, stay = chances(effects, slot_odds, path, slot, item, click, stay)
         total = boost[item] * click + stay * total
         earned[slot] = total

@@ -10,6 +10,7 @@ from slatewise.ranking.context import ContextModel
 from slatewise.ranking.dpwn import Dpwn
 from slatewise.ranking.judge import Pool
 from slatewise.ranking.proposals import FULL, Proposals
+from slatewise.ranking.relations import PLACES
 from slatewise.ranking.rules import Rulebook
 from slatewise.settings import Ranking, Rules
 
@@ -19,7 +20,7 @@ def load_kernels() -> None:
     index, values = np.zeros((2, 3), np.int32), np.zeros((3, 2), np.float32)
     tokens, logits = np.ones((3, 2), np.uint32), np.zeros((2, 3, 2), np.float32)
     slot_bias = np.zeros((MAX_LIST_SIZE, 2), np.float32)
-    context = ContextModel(np.zeros((1, 3), np.int64), values, slot_bias, np.array(3))
+    context = ContextModel(np.zeros((1, 3), np.int64), slot_bias[:PLACES], slot_bias, np.array(3))
     rulebook = Rulebook(Rules())
     constraints = rulebook.constrain(requests, lambda _: None, [[], []])
     context.related(values, tokens, index, constraints.size)

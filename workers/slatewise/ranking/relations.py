@@ -1,4 +1,4 @@
-"""How an item relates to one above it in a list, derived from the feature schema.
+"""How an item relates to another in its list, derived from the feature schema.
 
 A relation is a row (kind, first column, end column): the share of an item's tokens that the other has
 too, the cosine of two vectors, or a step up or down in a number, on the scale of normal scores.
@@ -10,8 +10,9 @@ from slatewise.arrays import Floats, Ints, Tokens, vector_kernel
 from slatewise.features.layout import Layout
 
 SHARED, COSINE, UP, FAR_UP, DOWN, FAR_DOWN = range(6)
-DISTANCES = 3
-"""The item just above, the one above that, and the sum over all that stand higher."""
+PLACES = 4
+ADJACENT, SECOND, FAR, BELOW = range(PLACES)
+"""Where the other stands: just above, above that, any higher (these are summed), or just below."""
 
 
 def by_feature(layout: Layout) -> dict[str, Ints]:
@@ -24,7 +25,7 @@ def by_feature(layout: Layout) -> dict[str, Ints]:
 
 @vector_kernel
 def between_all(relations: Ints, values: Floats, tokens: Tokens, groups: Ints) -> Floats:
-    """For each group of item rows, every pair: shape (groups, relations, above, below)."""
+    """For each group of item rows, every pair: shape (groups, relations, other, item)."""
     pairs = np.zeros((len(groups), len(relations), groups.shape[1], groups.shape[1]), np.float32)
     for group in range(len(groups)):
         _relate(pairs[group], relations, values, tokens, groups[group])
@@ -32,24 +33,23 @@ def between_all(relations: Ints, values: Floats, tokens: Tokens, groups: Ints) -
 
 
 @vector_kernel
-def to_those_above(relations: Ints, values: Floats, tokens: Tokens, lists: Ints) -> Floats:
-    """For each list of item rows: shape (lists, slots, relations * DISTANCES)."""
+def to_neighbours(relations: Ints, values: Floats, tokens: Tokens, lists: Ints, sizes: Ints) -> Floats:
+    """For each list of item rows: shape (lists, slots, relations * PLACES)."""
     slots = lists.shape[1]
-    related = np.zeros((len(lists), slots, len(relations) * DISTANCES), np.float32)
+    related = np.zeros((len(lists), slots, len(relations), PLACES), np.float32)
     pairs = np.empty((len(relations), slots, slots), np.float32)
     for at in range(len(lists)):
         _relate(pairs, relations, values, tokens, lists[at])
         for relation in range(len(relations)):
-            for slot in range(1, slots):
+            for slot in range(1, sizes[at]):
                 higher = np.float32(0)
                 for above in range(slot - 2):
                     higher += pairs[relation, above, slot]
-                related[at, slot, relation * DISTANCES] = pairs[relation, slot - 1, slot]
-                related[at, slot, relation * DISTANCES + 1] = (
-                    pairs[relation, slot - 2, slot] if slot > 1 else 0
-                )
-                related[at, slot, relation * DISTANCES + 2] = higher
-    return related
+                related[at, slot, relation, ADJACENT] = pairs[relation, slot - 1, slot]
+                related[at, slot, relation, SECOND] = pairs[relation, slot - 2, slot] if slot > 1 else 0
+                related[at, slot, relation, FAR] = higher
+                related[at, slot - 1, relation, BELOW] = pairs[relation, slot, slot - 1]
+    return related.reshape(len(lists), slots, len(relations) * PLACES)
 
 
 @vector_kernel

@@ -1,7 +1,7 @@
 """Expected clicks and depth under a click-and-reach model that is fitted apart from the ranker.
 
 Users are dealt into two halves, and each half's lists are judged by a fit to the other's logged lists.
-Both logits are linear in the slot, the relations to the items above, the item's numbers and the streaming
+Both logits are linear in the slot, the relations to its neighbours, the item's numbers and the streaming
 signals, plus an effect for each item and token. The ranker's own logits may be two more inputs. Their
 weights are fitted on clicks that the ranker never saw, so it is believed only as far as it proved right.
 """
