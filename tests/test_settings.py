@@ -56,8 +56,10 @@ def test_interaction_types_are_lower_case_as_in_decoded_events(load):
         ("\n[ranking", "end of document"),
         ("format = 2", "format"),
         (CLEAN.encode("utf-16"), "not valid UTF-8"),
+        ('[topics]\nreranked = "candidates"', "candidates and reranked name the same topic"),
+        ('[[experiment.arms]]\nname = "control"\nshare = 0.5\nranking.beam = 1', "rename that arm"),
     ],
-    ids=["key", "range", "nan", "choice", "no value", "cut off", "format", "utf-16"],
+    ids=["key", "range", "nan", "choice", "no value", "cut off", "format", "utf-16", "topics", "arm"],
 )
 def test_bad_file_is_refused_naming_the_cause(load, content, cause):
     with pytest.raises(SlatewiseError, match=f"^{FILE_NAME}: .*{cause}"):
@@ -84,3 +86,7 @@ def test_secret_is_shown_neither_in_an_error_nor_in_the_settings(load):
 def test_directory_that_is_no_workspace_says_to_run_init(tmp_path):
     with pytest.raises(SlatewiseError, match="slatewise init"):
         load_settings(tmp_path)
+
+
+def test_integer_id_in_a_rule_means_its_digits(load):
+    assert load("[rules]\nexclude = [1001]").rules.exclude == ["1001"]

@@ -22,6 +22,7 @@ from pydantic_settings import BaseSettings, SettingsConfigDict, SettingsError
 from slatewise.errors import SlatewiseError
 
 FILE_NAME = "slatewise.toml"
+CONTROL = "control"
 
 Strategy = Literal["incoming", "ctr", "prfm", "prm", "mmr", "dpp", "prs", "full"]
 STRATEGIES: tuple[Strategy, ...] = get_args(Strategy)
@@ -89,6 +90,14 @@ class Topics(Section):
     """Internal: lists and interactions, keyed by request."""
     activity: str = "activity"
     """Internal: what is known so far of each list, keyed by user."""
+
+    @model_validator(mode="after")
+    def _names_differ(self) -> "Topics":
+        keys: dict[str, str] = {}
+        for key, name in self:
+            if keys.setdefault(name, key) != key:
+                raise ValueError(f"{keys[name]} and {key} name the same topic")
+        return self
 
 
 class Features(Section):
@@ -161,6 +170,8 @@ class SpacingRule(Section):
 
 
 class Rules(Section):
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
     pins: dict[str, PositiveInt] = {}
     """Item id to slot, counted from 1. A pin applies when the item is a candidate."""
     exclude: list[str] = []
@@ -211,6 +222,9 @@ class Experiment(Section):
             raise ValueError("the arms' shares add up to more than 1")
         if len({arm.name for arm in self.arms}) < len(self.arms):
             raise ValueError("two arms have the same name")
+        differs = any(arm.name == CONTROL and arm.ranking.model_fields_set for arm in self.arms)
+        if differs and sum(arm.share for arm in self.arms) < 1 - 1e-9:
+            raise ValueError(f"users in no arm are {CONTROL!r} too: rename that arm, or give out all shares")
         return self
 
 

@@ -8,9 +8,7 @@ from slatewise.arrays import Bools, Floats, Ints
 from slatewise.events.types import Candidates
 from slatewise.features.keys import keys_of, salt_of
 from slatewise.ranking.rules import Constraints
-from slatewise.settings import Ranking, Settings
-
-CONTROL = "control"
+from slatewise.settings import CONTROL, Ranking, Settings
 
 
 def uniform(ids: Sequence[str], purpose: str) -> Floats:

@@ -14,9 +14,9 @@ from slatewise.replay.intervals import Estimate, Figure, Measure
 from slatewise.replay.ledger import LOGGED, Example, Ledger
 from slatewise.replay.off_policy import effective_size
 from slatewise.replay.tallies import Calibration
+from slatewise.settings import CONTROL
 
 _PERIODS = 8
-_CONTROL = "control"
 
 
 class Score(Estimate):
@@ -174,13 +174,13 @@ class _Scorer:
         )
         members = {name: lists["arm"] == number for name, number in numbers.items() if name is not None}
         measures = {name: self._measure(observed, members[name]) for name in sorted(members)}
-        control = measures.get(_CONTROL)
+        control = measures.get(CONTROL)
         return {
             name: Arm(
                 int(members[name].sum()),
                 clicks.estimate(),
                 depth.estimate(),
-                (clicks - control[0]).estimate() if control and name != _CONTROL else None,
+                (clicks - control[0]).estimate() if control and name != CONTROL else None,
             )
             for name, (clicks, depth) in measures.items()
         }
