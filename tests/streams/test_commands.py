@@ -176,3 +176,19 @@ def test_broker_that_is_down_is_named():
         closed.bind(("127.0.0.1", 0))
         with pytest.raises(SlatewiseError, match=r"cannot be reached.*check kafka\.brokers"):
             connect(Kafka(brokers=f"127.0.0.1:{closed.getsockname()[1]}"))
+
+
+def test_undated_events_are_published_as_of_now_unless_their_request_has_a_time(kafka, run, tmp_path):
+    settings, before = own_settings(kafka.address), time.time()
+    events = [
+        {"item": {"item_id": "a"}},
+        {"candidates": {"request_id": "old", "item_ids": ["a"], "time": T}},
+        {"interaction": {"request_id": "old", "type": "click", "item_ids": ["a"]}},
+        {"candidates": {"request_id": "new", "item_ids": ["a"]}},
+    ]
+    (tmp_path / "log.jsonl").write_text("\n".join(map(json.dumps, events)))
+    with closing(Wire(settings)):
+        run(settings, "publish", "log.jsonl")
+    recent = run(settings, "dump", "--from", str(before)).splitlines()
+    assert [next(iter(json.loads(line))) for line in recent] == ["candidates", "item"]
+    assert len(run(settings, "dump", "--until", str(T + 1)).splitlines()) == 2

@@ -26,13 +26,12 @@ def live_settings() -> "Settings":
     return with_running_services(load_settings(), Path())
 
 
-def open_log(paths: Sequence[Path], settings: "Settings", skip_bad: bool = False) -> "Log":
+def open_log(
+    paths: Sequence[Path], settings: "Settings", skip_bad: bool = False, now: float | None = None
+) -> "Log":
     from slatewise.events.log import Log
 
-    log = Log(paths, settings.table, skip_bad=skip_bad)
-    if log.skipped:
-        typer.echo(f"Skipped {log.skipped} broken lines.", err=True)
-    return log
+    return Log(paths, settings.table, skip_bad=skip_bad, now=now)
 
 
 def time_option(name: str, value: str | None) -> float | None:

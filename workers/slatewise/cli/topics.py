@@ -1,16 +1,15 @@
 """The commands that work on the topics."""
 
+import re
 import sys
+import time
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from slatewise.cli.options import Logs, SkipBad, Until, live_settings, open_log, time_option
 from slatewise.errors import SlatewiseError
-
-if TYPE_CHECKING:
-    pass
 
 commands = typer.Typer()
 
@@ -35,10 +34,16 @@ def publish(logs: Logs, skip_bad: SkipBad = False) -> None:
     from slatewise.streams import logs as topic_logs
 
     settings = live_settings()
-    with open_log(logs, settings, skip_bad) as log:
+    with open_log(logs, settings, skip_bad, time.time()) as log:
         sent = topic_logs.publish(settings, log)
     requests, interactions, catalog = sent["candidates"], sent["interaction"], sent["item"] + sent["user"]
     print(f"Sent {requests:,} requests, {interactions:,} interactions and {catalog:,} catalog events.")
+    if requests and interactions:
+        print(
+            "These requests get new lists, and the learner takes the old interactions for theirs. "
+            "To judge a past log, use `replay`.",
+            file=sys.stderr,
+        )
 
 
 @commands.command()
@@ -77,6 +82,9 @@ def dead_letters(
     from slatewise.events.times import format_time
     from slatewise.streams import dead_letters as letters
 
+    for place in record or ():
+        if not re.fullmatch(r".+:\d+:\d+", place):
+            raise SlatewiseError(f"--record: {place!r} is not TOPIC:PARTITION:OFFSET")
     settings, start, choosing = (
         live_settings(),
         time_option("--from", since),

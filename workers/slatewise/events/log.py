@@ -27,8 +27,10 @@ class Log:
     At one instant the order is items, users, requests, lists, interactions; then by id; then as in the files.
     """
 
-    def __init__(self, paths: Sequence[Path], table: Table, *, skip_bad: bool = False) -> None:
-        self._timeline = Timeline()
+    def __init__(
+        self, paths: Sequence[Path], table: Table, *, skip_bad: bool = False, now: float | None = None
+    ) -> None:
+        self._timeline = Timeline(now)
         console = Console(stderr=True)
         try:
             with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
@@ -43,6 +45,8 @@ class Log:
             self.close()
             raise
         self.skipped = reading.skipped
+        if self.skipped:
+            console.print(f"Skipped {self.skipped} broken lines.", highlight=False)
         self.requests = self._timeline.requests
         self.start = self._timeline.start
         self.end = self._timeline.end

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import closing
 from itertools import groupby
 from operator import itemgetter
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 
@@ -38,9 +38,13 @@ PackedEvent = Item | User | Packed | Reranked | Interaction
 
 
 class Timeline:
-    """Add events in any order, `finish`, and iterate as often as needed. Memory is bounded."""
+    """Add events in any order, `finish`, and iterate as often as needed. Memory is bounded.
 
-    def __init__(self) -> None:
+    With `now`, an event that gets no time from its request keeps its place, but is dated now.
+    """
+
+    def __init__(self, now: float | None = None) -> None:
+        self._now = now
         self.requests = 0
         self.start = self.end = 0.0  # of the requests
         self._dated = Sorter()  # (time, rank, id's length, id, order, packed event)
@@ -58,7 +62,7 @@ class Timeline:
             self._earliest = min(self._earliest, event.time)
             if rank == _REQUEST:
                 self._previous = event.time
-            self._dated.add(self._entry(event, self._added))
+            self._dated.add(self._entry(event, event.time, self._added))
             return
         guess = self._previous
         if rank == _REQUEST and guess is None:
@@ -73,8 +77,8 @@ class Timeline:
                 for time, rank, _, key, _, _ in self._dated:
                     if rank >= _REQUEST:
                         self._undated.add((key, False, rank, time, b""))
-            for event, order in self._date_the_undated():
-                self._dated.add(self._entry(event, order))
+            for event, time, order in self._date_the_undated():
+                self._dated.add(self._entry(event, time, order))
 
     def __iter__(self) -> Iterator[LogEvent]:
         return (event.unpack() if isinstance(event, Packed) else event for event in self.packed())
@@ -87,16 +91,16 @@ class Timeline:
         self._dated.close()
         self._undated.close()
 
-    def _entry(self, event: LogEvent, order: int) -> Entry:
+    def _entry(self, event: LogEvent, time: float, order: int) -> Entry:
         if isinstance(event, Candidates):
             self.start = min(self.start, event.time) if self.requests else event.time
             self.end = max(self.end, event.time)
             self.requests += 1
         # Ties go by id before file order, so that shuffling a file changes nothing; r2 precedes r10.
         key = _key(event)
-        return event.time, _RANKS[type(event)], len(key), key, order, msgspec.msgpack.encode(event)
+        return time, _RANKS[type(event)], len(key), key, order, msgspec.msgpack.encode(event)
 
-    def _date_the_undated(self) -> Iterator[tuple[LogEvent, int]]:
+    def _date_the_undated(self) -> Iterator[tuple[LogEvent, float, int]]:
         """A request's events share a time. With none of their own, they follow the request above them."""
         if math.isinf(self._earliest):
             opening = _DEFAULT_START
@@ -104,17 +108,21 @@ class Timeline:
             opening = (self.start if self.requests else self._earliest) - self._leading - 1
         catalog_time = max(min(opening, self._earliest) - _CATALOG_LEAD, 0.0)
         for _, entries in groupby(self._undated, itemgetter(0)):
-            time = None
+            time, now = None, self._now
             for _, undated, rank, *rest in entries:
                 if not undated:
-                    time = rest[0] if time is None else time
+                    time, now = rest[0] if time is None else time, None
                     continue
                 order, previous, leading, packed = rest
                 if time is None and rank >= _REQUEST:
                     time = max(opening + leading, 0.0) if previous is None else previous
                 event = _DECODERS[rank].decode(packed)
-                event.time = time if rank >= _REQUEST else catalog_time
-                yield event, order
+                if rank >= _REQUEST:
+                    event.time = now or time
+                    yield event, cast(float, time), order
+                else:  # a microsecond apart, so that the later of two updates wins
+                    event.time = self._now + order / 1e6 if self._now else catalog_time
+                    yield event, catalog_time, order
 
 
 def _key(event: LogEvent) -> str:
