@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -58,6 +59,9 @@ def test_up_serves_a_published_log_and_starts_again_on_a_new_broker_and_reports_
         assert running["http"].keys() == {"rerank", "join", "learn"}
         assert [get(address, "/live") for address in running["http"].values()] == ["ok\n"] * 3
         assert "already running" in slatewise(workspace.directory, "up").stderr
+        copy = workspace.directory / "copy"
+        shutil.copytree(workspace.directory / UP_FILE.parent, copy / UP_FILE.parent)
+        assert with_running_services(workspace.settings, copy).kafka.brokers is None
         publish_and_wait(workspace, running, shop, 3000)
         dumped = slatewise(workspace.directory, "dump").stdout.splitlines()
         kinds = Counter(next(iter(json.loads(line))) for line in dumped)

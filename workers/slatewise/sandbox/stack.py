@@ -108,16 +108,18 @@ def _announce(workspace: Path, addresses: dict[str, str], services: dict[str, Se
     http = {role: services[role].address for role in ROLES}
     pids = {name: service.pid for name, service in services.items()} | {"up": os.getpid()}
     draft = (workspace / UP_FILE).with_suffix(".draft")
-    draft.write_text(json.dumps({**addresses, "http": http, "pids": pids}) + "\n")
+    draft.write_text(
+        json.dumps({**addresses, "http": http, "pids": pids, "workspace": str(workspace)}) + "\n"
+    )
     draft.replace(workspace / UP_FILE)
 
 
 def _running(workspace: Path) -> dict[str, str] | None:
-    """An `up` that was killed leaves its file behind."""
+    """An `up` that was killed leaves its file behind, and a copy of a workspace has the original's."""
     try:
         running = json.loads((workspace / UP_FILE).read_text())
         for pid in running["pids"].values():
             os.kill(pid, 0)
+        return running if workspace.samefile(running["workspace"]) else None
     except (FileNotFoundError, ProcessLookupError, PermissionError, ValueError, KeyError):
         return None
-    return running
