@@ -249,3 +249,17 @@ def test_a_broken_feature_store_file_is_named_without_its_password(tmp_path):
     with pytest.raises(SlatewiseError, match=r"feature_store\.yaml: line 2") as refusal:
         Store(settings.features)
     assert "hunter2" not in str(refusal.value)
+
+
+def test_init_again_may_repeat_its_options_and_names_the_fields_that_are_not_listed(tmp_path):
+    first, later = (
+        write_log(tmp_path / f"{name}.jsonl", [Item(item_id="a", time=T, features={name: 1.5})])
+        for name in ("price", "weight")
+    )
+    with pytest.raises(SlatewiseError, match="no events"):
+        init_workspace(tmp_path, [write_log(tmp_path / "empty.jsonl", [])])
+    init_workspace(tmp_path, [first], {"table": {"item": "sku"}})
+    with pytest.warns(UserWarning, match='weight = "numeric"'):
+        init_workspace(tmp_path, [first, later], {"table": {"item": "sku"}})
+    with pytest.raises(SlatewiseError, match=r"set table\.item there"):
+        init_workspace(tmp_path, [first], {"table": {"item": "id"}})

@@ -63,6 +63,10 @@ def init(
         typer.echo(f"{entity.capitalize()} features: {listed or 'none'}")
     seen = "every slot counts as seen" if settings.join.all_seen else "exposures say what was seen"
     typer.echo(f"Interactions count for {settings.join.window:g} s after their list; {seen}.")
+    if settings.join.window > 3600:
+        typer.echo(
+            "PRFM waits that long to learn from a list. If clicks come sooner live, lower join.window."
+        )
     typer.echo(
         "feature_repo/features.toml also lists what is ignored. Review it, then `slatewise train LOG`."
     )

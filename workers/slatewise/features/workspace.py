@@ -3,6 +3,7 @@
 import json
 import runpy
 import tomllib
+import warnings
 from collections.abc import Sequence
 from importlib.resources import files
 from itertools import takewhile
@@ -38,14 +39,13 @@ def init_workspace(
     overrides = {section: dict(values) for section, values in (overrides or {}).items()}
     redis = overrides.get("features", {}).pop("redis", None)
     path = directory / FILE_NAME
-    if path.exists() and (redis or any(overrides.values())):
-        raise SlatewiseError(f"{path} exists already: edit it instead of giving options, or delete it")
-    if redis and (written := directory / Features().repo / "feature_store.yaml").exists():
-        raise SlatewiseError(f"{written} exists already: set online_store there, or delete it")
+    _check_overrides(directory, overrides, redis)
     table = load_settings(directory).table if path.exists() else Table(**overrides.get("table", {}))
     with Log(log_paths, table, skip_bad=skip_bad) as log:
         survey = Survey(tracked(log, "Inferring features"))
         if not path.exists():
+            if next(iter(log), None) is None:
+                raise SlatewiseError("the log has no events")
             inferred = survey.settings()
             sections = {
                 name: inferred.get(name, {}) | overrides.get(name, {}) for name in inferred | overrides
@@ -60,6 +60,19 @@ def init_workspace(
         if not settings.features.catalog_repo:
             load_catalog(Store(settings.features), log)
     return settings
+
+
+def _check_overrides(directory: Path, overrides: dict[str, Any], redis: str | None) -> None:
+    """They may repeat what the files say, but not change it."""
+    path, store = directory / FILE_NAME, directory / Features().repo / "feature_store.yaml"
+    if path.exists():
+        written = _read_toml(path)
+        for section, values in overrides.items():
+            for key, value in values.items():
+                if written.get(section, {}).get(key) != value:
+                    raise SlatewiseError(f"{path} exists already: set {section}.{key} there, or delete it")
+    if redis and store.exists() and json.dumps(redis) not in store.read_text():
+        raise SlatewiseError(f"{store} exists already: set online_store there, or delete it")
 
 
 def _write_repository(settings: Settings, survey: Survey, redis: str | None) -> None:
@@ -84,11 +97,15 @@ def _write_repository(settings: Settings, survey: Survey, redis: str | None) -> 
     for name, text in texts.items():
         if not (repo / name).exists():
             (repo / name).write_text(text, "utf-8")
+    listed = _read_kinds(repo / "features.toml")
+    for entity, found in kinds.items():
+        if new := {name: kind for name, kind in found.items() if name not in listed.get(entity, {})}:
+            remedy = f"add these to [{entity}] in {repo / 'features.toml'}, and run init again"
+            warnings.warn(f"some fields are not used: {remedy}\n{tomli_w.dumps(new)}", stacklevel=1)
 
 
 def _apply(settings: Settings) -> None:
     repo = settings.features.repo
-    _check_kinds(repo / "features.toml")
     defined = runpy.run_path(str(repo / "definitions.py")).values()
     objects: list[Any] = [value for value in defined if isinstance(value, Entity | FeatureView)]
     repository = Repository(repo, settings.features)
@@ -98,15 +115,19 @@ def _apply(settings: Settings) -> None:
     )
 
 
-def _check_kinds(path: Path) -> None:
-    allowed = (*get_args(Kind), "ignore")
+def _read_toml(path: Path) -> dict[str, Any]:
     try:
-        sections = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except ValueError as error:
         raise SlatewiseError(f"{path}: {error}") from None
+
+
+def _read_kinds(path: Path) -> dict[str, dict[str, str]]:
+    allowed, sections = (*get_args(Kind), "ignore"), _read_toml(path)
     for entity, kinds in sections.items():
         if entity not in ("item", "user") or not isinstance(kinds, dict):
             raise SlatewiseError(f"{path}: {entity}: only the tables [item] and [user] belong here")
         for name, kind in kinds.items():
             if kind not in allowed:
                 raise SlatewiseError(f"{path}: {entity}.{name}: {kind!r} is not one of {', '.join(allowed)}")
+    return sections
