@@ -140,3 +140,12 @@ def test_prm_minds_who_leaves_and_keeps_the_incoming_order_past_its_depth():
 
     assert ranked(np.full(35, 2), 33) == [*range(29, -1, -1), 30, 31, 32]
     assert ranked(np.where(np.arange(35) == 29, -2, 2), 3) == [28, 27, 29]
+
+
+def test_only_rules_that_gave_way_are_named_and_integer_ids_mean_their_digits(rerankers):
+    rules = Rules(spacing=[Spacing(attribute="category", at_most=1, within=2)], hold_back=60)
+    request = Candidates(request_id="r", user_id="u1", item_ids=[7, 8, 8], time=0, rules=rules)
+    [answer] = rerankers["full"].rerank([request])
+    assert (sorted(answer.item_ids), answer.relaxed) == (["7", "8"], [])
+    [(blind, _)] = rerankers["full"].answer([replace(request, item_ids=["7", "8"])], degraded="overload")
+    assert blind.relaxed == ["hold_back", "spacing"]

@@ -68,9 +68,7 @@ class Batch:
     def attribute(self, name: str) -> Tokens | None:
         """Each candidate's value of a categorical feature, or its first value of a list."""
         field = self.layout.token_fields.get(name)
-        if field is None or not self.item_tokens[:, field.start].any():
-            return None
-        return self.item_tokens[:, field.start][self.index]
+        return None if field is None else self.item_tokens[:, field.start][self.index]
 
 
 def runs(requests: Sequence[Candidates]) -> Iterator[slice]:

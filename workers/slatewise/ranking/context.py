@@ -118,7 +118,7 @@ def fit_context(
             for group, side in np.ndindex(certainty.shape):
                 if len(part := np.flatnonzero(((owners == group) & (below == side))[free])):
                     found = _certainty(fitted[part], covariance[np.ix_(part, part)], hessian[width, width])
-                    certainty[group, side] = max(certainty[group, side], found)
+                    certainty[group, side] = np.maximum(certainty[group, side], found)
         return ContextModel(relations, weights, slot_bias, np.array(lists.shape[1])), certainty
 
     groups = list(by_feature(layout).values())

@@ -3,11 +3,13 @@
 import logging
 from collections import Counter
 from collections.abc import Sequence
+from copy import copy
 from typing import NamedTuple
 
 import numpy as np
 
 from slatewise.errors import SlatewiseError, Unavailable
+from slatewise.events.checks import checked
 from slatewise.events.types import Candidates, Reranked, Served
 from slatewise.features.batch import Batch, NoFeatures, gather, runs
 from slatewise.features.online import OnlineFeatures
@@ -68,7 +70,8 @@ class Reranker:
             self._serve(pointer.previous)
 
     def rerank(self, requests: Sequence[Candidates]) -> list[Reranked]:
-        return [reranked for reranked, _ in self.answer(requests)]
+        """Requests are checked and tidied as on a topic. One that breaks a limit raises `BadEvent`."""
+        return [reranked for reranked, _ in self.answer([checked(copy(request)) for request in requests])]
 
     def answer(self, requests: Sequence[Candidates], *, degraded: str | None = None) -> list[Answer]:
         """An answer for each request. If a service fails, or `degraded` is given, in the incoming order."""
@@ -144,7 +147,7 @@ class Reranker:
             # A replica of the model server that lacks this version may still have the one before.
             if reason != "model_not_found":
                 break
-        return self._in_order(ranker, batch, reason)
+        return self._in_order(ranker, batch, self._constrain(batch), reason)
 
     def _rank_from_cache(
         self, requests: Sequence[Candidates], ranking: Ranking, features: OnlineFeatures, reason: str
@@ -175,13 +178,11 @@ class Reranker:
 
     def _degrade(self, requests: Sequence[Candidates], reason: str) -> list[Answer]:
         ranker = self._in_service[0].ranker
-        return self._in_order(
-            ranker, gather(requests, NoFeatures(ranker.bundle.encoding), ranker.bundle.encoding), reason
-        )
+        batch = gather(requests, NoFeatures(ranker.bundle.encoding), ranker.bundle.encoding)
+        return self._in_order(ranker, batch, self._rulebook.constrain(requests, lambda _: None, None), reason)
 
-    def _in_order(self, ranker: Ranker, batch: Batch, reason: str) -> list[Answer]:
+    def _in_order(self, ranker: Ranker, batch: Batch, constraints: Constraints, reason: str) -> list[Answer]:
         """The incoming order, still under the business rules."""
-        constraints = self._constrain(batch)
         lists = incoming_lists(batch.index.shape, constraints)
         answers = [
             Reranked(

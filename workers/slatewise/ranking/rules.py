@@ -47,12 +47,13 @@ class Rulebook:
         self,
         requests: Sequence[Candidates],
         attribute: Callable[[str], Tokens | None],
-        histories: Sequence[Sequence[Activity]],
+        histories: Sequence[Sequence[Activity]] | None,
     ) -> Constraints:
         """Work out what each request's list may hold.
 
         `attribute(name)` gives each candidate's value of a categorical feature, with 0 for none, or None
-        if there is no such feature. `histories` holds the recent lists of each request's user.
+        if there is no such feature. `histories` holds the recent lists of each request's user, or is
+        None if they could not be read.
         """
         count = np.array([len(request.item_ids) for request in requests], np.int32)
         size = np.array([min(request.list_size, len(request.item_ids)) for request in requests], np.int32)
@@ -70,11 +71,14 @@ class Rulebook:
             rules, table = request.rules or _NO_RULES, tables[row]
             index = dict(zip(request.item_ids, itertools.count(), strict=False))
             hold_back = self._rules.hold_back if rules.hold_back is None else rules.hold_back
-            if hold_back:
+            if hold_back and histories is None:
+                given_back[row] = request.user_id is not None
+            elif hold_back and histories:
                 _hold_back(table[ROLE], unseen_for[row], index, histories[row], request.time, hold_back)
             self._bar(table, index, rules, request.list_size)
             if rules.pins or self._rules.pins:
-                unpinned[row], given_back[row] = self._pin(table, index, rules)
+                unpinned[row], held = self._pin(table, index, rules)
+                given_back[row] += held
             for boosts in (self._rules.boosts, rules.boosts):
                 for item_id in index.keys() & boosts.keys() if boosts else ():
                     boost[row, index[item_id]] = boosts[item_id]
