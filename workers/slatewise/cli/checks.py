@@ -21,7 +21,7 @@ def run_checks(settings: Settings) -> Iterator[tuple[str, bool, str]]:
     checks: dict[str, Callable[[Settings], str]] = {
         "kafka": _kafka,
         "features": _features,
-        "model version": _version,
+        "model version": check_version,
         "model server": _server,
         "prfm": _prfm,
     }
@@ -68,7 +68,7 @@ def _features(settings: Settings) -> str:
     return f"{counts} features, on {store.catalog.online.type}"
 
 
-def _version(settings: Settings) -> str:
+def check_version(settings: Settings) -> str:
     bundle, schema = Versions(settings.model).load(), Store(settings.features).schema(settings.model.own)
     have = {(entity, each.name, each.kind) for entity, features in schema.items() for each in features}
     need = {

@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 from rich.console import Console
 from rich.table import Table
-from rich.text import Text
 
 from slatewise.arrays import sigmoid
 from slatewise.features import signals
@@ -13,6 +12,7 @@ from slatewise.features.layout import Feature
 from slatewise.features.store import Store
 from slatewise.features.values import from_cell
 from slatewise.ranking.reranker import Explanation
+from slatewise.replay.terminal import plain
 
 _RUNNERS_UP = 5
 
@@ -21,22 +21,22 @@ def show(explanation: Explanation, store: Store, console: Console) -> None:
     scored, choice, bundle = explanation.scored, explanation.choice, explanation.bundle
     [request], [winner], [history] = scored.batch.requests, choice.winners, scored.batch.histories
     strategy = explanation.ranking.strategy
-    console.print(Text(f"Request {request.request_id}: strategy {strategy}, model version {bundle.version}"))
+    console.print(plain(f"Request {request.request_id}: strategy {strategy}, model version {bundle.version}"))
     [user] = _stored(store, bundle.manifest.features["user"], [request.user_id])
     clicks = sum(weight > 0 for past in history for weight in past.weights)
     seen = sum(len(past.item_ids) for past in history)
     console.print(
-        Text(f"User {request.user_id or '(anonymous)'}: {user}. History: {clicks} clicks in {seen} seen")
+        plain(f"User {request.user_id or '(anonymous)'}: {user}. History: {clicks} clicks in {seen} seen")
     )
-    console.print(Text(f"Context: {_described(request.context)}"))
+    console.print(plain(f"Context: {_described(request.context)}"))
     console.print(_candidates(explanation, store))
     proposals = _table("Proposals", "proposal", "expected clicks", "expected views", "list")
     for at, name in enumerate(choice.names):
         items = " ".join(request.item_ids[item] for item in choice.lists[0, at] if item >= 0)
         figures = f"{choice.rewards[0, at]:.4f}", f"{choice.verdict.reach[0, at].sum():.2f}"
-        proposals.add_row(name, *figures, Text(items), style="bold" if at == winner else None)
+        proposals.add_row(name, *figures, plain(items), style="bold" if at == winner else None)
     console.print(proposals)
-    console.print(Text(_reason(explanation)))
+    console.print(plain(_reason(explanation)))
 
 
 def _candidates(explanation: Explanation, store: Store) -> Table:
@@ -60,12 +60,12 @@ def _candidates(explanation: Explanation, store: Store) -> Table:
         strongest = max(telling, key=lambda at: abs(scored.batch.signals[0, item, at]))
         table.add_row(
             str(slot + 1) if slot < len(listed) else "",
-            Text(request.item_ids[item]),
+            plain(request.item_ids[item]),
             str(item + 1),
             *(f"{figure:.3f}" for figure in (model[item, 0], scored.prfm[0, item], *chances[item])),
             *in_list,
-            Text(f"{names[strongest]} {scored.batch.signals[0, item, strongest]:+.2f}"),
-            Text(features[slot]),
+            plain(f"{names[strongest]} {scored.batch.signals[0, item, strongest]:+.2f}"),
+            plain(features[slot]),
         )
     table.caption = (
         "came: incoming place. model: its click chance. ctr: that with PRFM and the counts blended in. "

@@ -63,7 +63,15 @@ def rollback() -> None:
     from slatewise.scoring.versions import Versions
     from slatewise.settings import load_settings
 
-    typer.echo(f"Version {Versions(load_settings().model).roll_back()} is in service.")
+    settings = load_settings()
+    typer.echo(f"Version {Versions(settings.model).roll_back()} is in service.")
+
+    from slatewise.cli.checks import check_version
+
+    try:
+        check_version(settings)
+    except SlatewiseError as error:
+        typer.echo(f"slatewise: warning: {error}", err=True)
 
 
 @commands.command()

@@ -27,7 +27,11 @@ def print_report(report: Report, console: Console) -> None:
         console.print(Text(warning, "bold yellow"))
 
 
+def plain(text: str) -> Text:
+    """With control characters spelled out, so that a terminal does not obey them."""
+    return Text("".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text))
+
+
 def _text(cell: tables.Cell) -> Text:
-    printable = "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in cell.text)
-    parts = Text(printable), Text(cell.detail, _COLOURS[cell.sign])
+    parts = plain(cell.text), Text(cell.detail, _COLOURS[cell.sign])
     return Text("\n").join(part for part in parts if part)
