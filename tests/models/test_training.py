@@ -1,4 +1,5 @@
 import random
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,10 +10,11 @@ from slatewise.events.log import Log
 from slatewise.events.types import Candidates, Interaction
 from slatewise.features.workspace import init_workspace
 from slatewise.ranking import dpwn
+from slatewise.ranking.context import Labels
 from slatewise.ranking.reranker import Reranker
 from slatewise.scoring.bundle import WEIGHTS
 from slatewise.scoring.versions import Versions
-from slatewise_models import networks
+from slatewise_models import fitting, networks
 from slatewise_models.gate import HeldOut, objection
 from slatewise_models.session import LocalModels
 from tests.workspaces import train_workspace, write_log
@@ -33,6 +35,20 @@ def test_the_workers_dpwn_matches_keras():
     np.testing.assert_allclose(
         dpwn.Dpwn(network.arrays()).correction(**inputs)[present], expected[present], atol=1e-4
     )
+
+
+def test_dpwn_learns_an_effect_that_is_no_sum_over_pairs():
+    rng = np.random.default_rng(0)
+    marked, present = rng.random((6000, 5)) < 0.3, np.ones((6000, 5), bool)
+    any_above = marked.cumsum(axis=1) > marked
+    clicked = rng.random(marked.shape) < np.where(any_above, 0.2, 0.5)
+    labels = Labels.of(present, present, clicked, has_depth=False)
+    examples = SimpleNamespace(lists=marked, labels=labels, held_out=np.arange(6000) < 1000)
+    inputs = {"slots": marked[..., None].astype("f4"), "user": np.zeros((6000, 1), "f4"), "present": present}
+    network = fitting.fit_dpwn(examples, inputs | {"logits": np.zeros((6000, 5, 2), "f4")}, rng)
+    correction = dpwn.Dpwn(network.arrays()).correction(**inputs)[:, -1, 0]
+    by_count = [correction[marked[:, :-1].sum(axis=1) == count].mean() for count in range(3)]
+    assert by_count == pytest.approx([0, -1.39, -1.39], abs=0.35)
 
 
 def test_a_version_is_calibrated_and_holds_warm_up_requests_and_no_pickle(trained):
