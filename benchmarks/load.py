@@ -23,6 +23,13 @@ class Measured:
     seconds: float
     cpu: dict[str, float]  # seconds a list
 
+    @classmethod
+    def pooled(cls, parts):
+        """Runs of equal length, as one."""
+        cpu = {name: float(np.mean([part.cpu[name] for part in parts])) for name in parts[0].cpu}
+        latencies = np.concatenate([part.latencies for part in parts])
+        return cls(latencies, sum(part.failed for part in parts), sum(part.seconds for part in parts), cpu)
+
     def summary(self):
         p50, p99 = (np.quantile(self.latencies, [0.5, 0.99]) * 1e3).tolist()
         return {

@@ -5,6 +5,7 @@ import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from rich.console import Console
 from rich.table import Table
 
 from benchmarks.kernels import lightgbm_seconds
-from benchmarks.load import cpu_of, drive
+from benchmarks.load import Measured, cpu_of, drive
 from benchmarks.workspaces import command, with_keys, write_log
 from slatewise.features.store import Store
 from slatewise.features.workspace import init_workspace
@@ -38,7 +39,7 @@ def run():
     with tempfile.TemporaryDirectory() as directory, ExitStack() as stack:
         bench = Bench(Path(directory), stack)
         figures = {"lightgbm_us": round(lightgbm_seconds() * 1e6), "plain": bench.plain()}
-        figures["slatewise"] = bench.slatewise(figures["plain"]["flat_out"]["per_second"])
+        figures["slatewise"] = bench.slatewise(figures["plain"])
         figures |= {"replay_us": bench.replay(), "cold": bench.cold()}
     figures["targets"] = targets(figures)
     table = Table("Measure", "Measured", "Must reach", "Goal")
@@ -83,30 +84,28 @@ class Bench:
             f"SLATEWISE_TOPICS__{key.upper()}": name for key, name in names.items()
         }
         line = [sys.executable, "-m", "benchmarks.plain", self.directory]
-        with Service(
-            "plain",
-            line,
-            address="",
-            ready="is ready",
-            log=self.directory / "plain.log",
-            environment=environment,
-        ) as plain:
+        log = self.directory / "plain.log"
+        plain = Service("plain", line, address="", ready="is ready", log=log, environment=environment)
+        self.plain_worker = self.stack.enter_context(plain)
+        self.measure_plain = partial(
+            self.measure, workers={"rerank": [plain]}, settings=settings, react=False
+        )
+        self.measure_plain(50, FLAT_OUT)
+        flat_out = self.measure_plain(300, FLAT_OUT).summary()
+        top = flat_out["per_second"]
+        curve = [self.measure_plain(round(10 * r * top), r * top).summary() for r in (0.15, 0.85)]
+        return {"flat_out": flat_out, "curve": curve}
 
-            def measure(count, rate):
-                return self.measure(count, rate, {"rerank": [plain]}, settings, react=False)
+    def in_turns(self, rate, workers):
+        """Both pipelines at one rate. The host's speed wanders, so they take short turns."""
+        count = round(6 * rate)
+        turns = [(self.measure_plain(count, rate), self.measure(count, rate, workers)) for _ in range(8)]
+        self.plain_worker.stop()
+        return [Measured.pooled(side).summary() for side in zip(*turns, strict=True)]
 
-            measure(50, FLAT_OUT)
-            flat_out = measure(300, FLAT_OUT)
-            top = flat_out["per_second"]
-            return {
-                "flat_out": flat_out,
-                "curve": [
-                    measure(round(s * r * top), r * top) for s, r in ((10, 0.15), (20, 0.5), (6, 0.85))
-                ],
-            }
-
-    def slatewise(self, top):
-        """`top` is the plain pipeline's top rate."""
+    def slatewise(self, plain):
+        """Adds a point to the curve in `plain`, the plain pipeline's figures."""
+        top = plain["flat_out"]["per_second"]
         self.start("rerank")[0].stop()  # so that the timed start finds its kernels compiled
         started = time.perf_counter()
         [rerank] = self.start("rerank")
@@ -117,7 +116,7 @@ class Bench:
         def flat_out(**more):
             """Measured after as many again, with no pause between, so that the caches are warm."""
             self.measure(FLAT_OUT_LISTS, FLAT_OUT, workers | more)
-            return self.measure(FLAT_OUT_LISTS, FLAT_OUT, workers | more)
+            return self.measure(FLAT_OUT_LISTS, FLAT_OUT, workers | more).summary()
 
         before, figures["flat_out"] = cpu_of(workers), flat_out()
         self.settle(workers)  # the last windows close, and are learned from
@@ -126,14 +125,14 @@ class Bench:
             figures["flat_out"]["cpu_us"][name] = round(
                 (after[name] - before[name]) / FLAT_OUT_LISTS / 2 * 1e6
             )
-        figures["curve"] = [
-            self.measure(round(s * r * top), r * top, workers)
-            for s, r in ((20, 0.5), (5, 3), (5, 10), (5, 20))
-        ]
+        theirs, ours = self.in_turns(top / 2, workers)
+        plain["curve"].insert(1, theirs)
+        faster = [self.measure(round(5 * r * top), r * top, workers).summary() for r in (3, 10, 20)]
+        figures["curve"] = [ours, *faster]
         versions, first = Versions(self.settings.model), self.directory / "models" / "slatewise" / "1"
         swap = self.measure(
             round(120 * top), 10 * top, workers, midway=lambda: versions.add(first, promote=True)
-        )
+        ).summary()
         figures["swap"] = swap | {"swapped": "model version 2 is in service" in rerank.log.read_text()}
         four = [rerank, *self.start("rerank", "rerank", "rerank")]
         figures["four_workers"] = flat_out(rerank=four)
@@ -179,9 +178,9 @@ class Bench:
 
     def measure(self, count, rate, workers, settings=None, **options):
         requests = self.shop.requests(count)
-        summary = drive(settings or self.settings, requests, rate, self.counted(workers), **options).summary()
-        print(summary, file=sys.stderr, flush=True)
-        return summary
+        measured = drive(settings or self.settings, requests, rate, self.counted(workers), **options)
+        print(measured.summary(), file=sys.stderr, flush=True)
+        return measured
 
 
 def targets(figures):
