@@ -6,14 +6,19 @@ import pytest
 from slatewise import best_list
 from slatewise.arrays import sigmoid
 from slatewise.ranking.context_search import EXTRA, context_lists, shortlist
+from slatewise.ranking.proposals import most_clicks
 from tests.ranking.planted import plant
 from tests.ranking.ruled import Case, constrain
+
+
+def short_of(*scored):
+    return shortlist(most_clicks(*scored), *scored)
 
 
 def search(model, case, lists=2):
     constraints = constrain([case])
     ctr, next_prob = sigmoid(model.logits).T[:, None]
-    short = shortlist(ctr if constraints.boost is None else ctr * constraints.boost, next_prob, constraints)
+    short = short_of(ctr if constraints.boost is None else ctr * constraints.boost, next_prob, constraints)
     effects = model.effects[np.ix_(short[0], short[0])][None]
     return context_lists(short, model.logits[short], effects, model.slot_bias, constraints, lists=lists)[0]
 
@@ -60,5 +65,5 @@ def test_strong_boost_brings_the_weakest_item_near_the_top():
 
 def test_shortlist_starts_with_an_allowed_list_and_adds_the_best_of_the_rest():
     ctr = np.linspace(0.5, 0.1, 40)[None]
-    [short] = shortlist(ctr, np.full((1, 40), 0.8), constrain([Case(40, 3, pins={39: 1}, exclude={0})]))
+    [short] = short_of(ctr, np.full((1, 40), 0.8), constrain([Case(40, 3, pins={39: 1}, exclude={0})]))
     assert short.tolist() == [1, 39, *range(2, 3 + EXTRA)]

@@ -9,6 +9,7 @@ from slatewise import settings
 from slatewise.ranking.context_search import context_lists, shortlist
 from slatewise.ranking.diversity import dpp_lists, mmr_lists
 from slatewise.ranking.fpsa import beam_lists, best_lists
+from slatewise.ranking.proposals import most_clicks
 from slatewise.ranking.rules import Rulebook, arrange
 from tests.ranking.ruled import Case, cases, constrain, random_case
 
@@ -17,7 +18,7 @@ REWARD = {"alpha": 0.5, "beta": 0.5, "depth": "expected"}
 
 def context(ctr, next_prob, tokens, constraints):
     rng = np.random.default_rng(0)
-    short = shortlist(ctr, next_prob, constraints)
+    short = shortlist(most_clicks(ctr, next_prob, constraints), ctr, next_prob, constraints)
     logits = np.take_along_axis(np.stack([ctr, next_prob], -1), short[..., None], 1) * 4 - 1
     effects = rng.normal(0, 0.5, (*short.shape, short.shape[1], 4, 2))
     return context_lists(short, logits, effects, np.zeros((200, 2)), constraints, lists=3)

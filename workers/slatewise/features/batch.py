@@ -17,7 +17,7 @@ from slatewise.features.keys import distinct, keys_of
 from slatewise.features.layout import Layout
 from slatewise.telemetry import MISSING_FEATURES
 
-_MOST_CELLS = 12_800
+_MOST_CELLS = 25_600
 _MISSING_ITEM, _MISSING_USER = MISSING_FEATURES.labels("item"), MISSING_FEATURES.labels("user")
 
 

@@ -7,7 +7,6 @@ once for the batch, so that the inner loops only multiply: a probability is `1 /
 import numpy as np
 
 from slatewise.arrays import Floats, Ints, kernel
-from slatewise.ranking.fpsa import best_lists
 from slatewise.ranking.local_search import CLICK, NEXT, chances, improve, shifted
 from slatewise.ranking.relations import BELOW, FAR
 from slatewise.ranking.slots import HEAD, SIZE, Constraints, allows, doubles, rank_open
@@ -17,9 +16,8 @@ EXTRA = 14
 BEAM = 4
 
 
-def shortlist(ctr: Floats, next_prob: Floats, constraints: Constraints) -> Ints:
-    """The candidates worth searching, padded with -1: the allowed list with most clicks, then runners-up."""
-    optimum = best_lists(ctr, next_prob, constraints, alpha=0, beta=1, depth="expected")
+def shortlist(optimum: Ints, ctr: Floats, next_prob: Floats, constraints: Constraints) -> Ints:
+    """The candidates worth searching, padded with -1: the list with most clicks, then runners-up."""
     width = min(optimum.shape[1] + EXTRA, int(constraints.count.max(initial=0)))
     short = np.full((len(optimum), width), -1, np.int32)
     short[:, : optimum.shape[1]] = optimum

@@ -25,6 +25,10 @@ def incoming_lists(shape: tuple[int, ...], constraints: Constraints) -> Ints:
     return arrange(worth * (1 if constraints.boost is None else constraints.boost), constraints)
 
 
+def most_clicks(ctr: Floats, next_prob: Floats, constraints: Constraints) -> Ints:
+    return best_lists(ctr, next_prob, constraints, alpha=0, beta=1, depth="expected")
+
+
 class Proposals:
     """Each proposal is candidate indices of shape (requests, slots), or (requests, lists, slots)."""
 
@@ -73,7 +77,7 @@ class Proposals:
         ctr[:, :PRM_DEPTH] = np.maximum(sigmoid(self._scores["prm"]().astype(np.float64)), 1e-6)
         onward = self._next.copy()
         onward[:, PRM_DEPTH:] = 0.5
-        return best_lists(ctr * self._boost, onward, self._constraints, alpha=0, beta=1, depth="expected")
+        return most_clicks(ctr * self._boost, onward, self._constraints)
 
     def mmr(self) -> Ints:
         return mmr_lists(self._ctr, self._attributes, self._constraints, self._settings.diversity)
@@ -100,16 +104,20 @@ class Proposals:
         )
 
     def click_optimum(self) -> Ints:
-        return best_lists(self._ctr, self._next, self._constraints, alpha=0, beta=1, depth="expected")
+        return self._most_clicks
 
     def context(self) -> Ints:
-        pool, short = self._pool, shortlist(self._ctr, self._next, self._constraints)
+        pool, short = self._pool, shortlist(self._most_clicks, self._ctr, self._next, self._constraints)
         cells = short + pool.index.shape[1] * np.arange(len(short))[:, None]
         effects = self._context.effects(
             pool.item_values, pool.item_tokens, pool.index.take(cells), self._constraints.size
         )
         logits = pool.logits.reshape(-1, 2).take(cells, axis=0)
         return context_lists(short, logits, effects, self._context.slot_bias, self._constraints)
+
+    @cached_property
+    def _most_clicks(self) -> Ints:
+        return most_clicks(self._ctr, self._next, self._constraints)
 
     @cached_property
     def _attributes(self) -> Tokens:
