@@ -30,7 +30,7 @@ from slatewise.streams.cluster import connect
 STANDARD = ShopConfig(items=100_000, users=100_000, candidates=100, zipf=1.0, features=13, rate=200)
 COLD = ShopConfig(items=1_000_000, users=100_000, candidates=100, zipf=0, features=13)
 FLAT_OUT = 4000  # requests a second: more than the machine can take, so that batches are full
-FLAT_OUT_LISTS = 30_000
+FLAT_OUT_LISTS, PLAIN_LISTS = 30_000, 1000
 SERVING = ("rerank", "models", "redis")
 PLOT = Path(__file__).parent / "results" / "latency.png"
 
@@ -91,9 +91,10 @@ class Bench:
             self.measure, workers={"rerank": [plain]}, settings=settings, react=False
         )
         self.measure_plain(50, FLAT_OUT)
-        flat_out = self.measure_plain(300, FLAT_OUT).summary()
+        self.plain_before = self.measure_plain(PLAIN_LISTS, FLAT_OUT)
+        flat_out = self.plain_before.summary()
         top = flat_out["per_second"]
-        curve = [self.measure_plain(round(10 * r * top), r * top).summary() for r in (0.15, 0.85)]
+        curve = [self.measure_plain(round(10 * r * top), r * top).summary() for r in (0.15, 0.75)]
         return {"flat_out": flat_out, "curve": curve}
 
     def in_turns(self, rate, workers):
@@ -104,8 +105,7 @@ class Bench:
         return [Measured.pooled(side).summary() for side in zip(*turns, strict=True)]
 
     def slatewise(self, plain):
-        """Adds a point to the curve in `plain`, the plain pipeline's figures."""
-        top = plain["flat_out"]["per_second"]
+        """Also completes `plain`, whose cost is measured before and after ours."""
         self.start("rerank")[0].stop()  # so that the timed start finds its kernels compiled
         started = time.perf_counter()
         [rerank] = self.start("rerank")
@@ -125,6 +125,9 @@ class Bench:
             figures["flat_out"]["cpu_us"][name] = round(
                 (after[name] - before[name]) / FLAT_OUT_LISTS / 2 * 1e6
             )
+        plain_after = self.measure_plain(PLAIN_LISTS, FLAT_OUT)
+        plain["flat_out"] = Measured.pooled([self.plain_before, plain_after]).summary()
+        top = plain["flat_out"]["per_second"]
         theirs, ours = self.in_turns(top / 2, workers)
         plain["curve"].insert(1, theirs)
         faster = [self.measure(round(5 * r * top), r * top, workers).summary() for r in (3, 10, 20)]
