@@ -8,7 +8,9 @@ import numpy as np
 
 from slatewise.arrays import Array, Bools, Floats, Ints, Tokens
 from slatewise.events.types import Candidates, Feedback, Reranked, Served
+from slatewise.features import signals
 from slatewise.features.batch import Batch, gather
+from slatewise.features.layout import Layout
 from slatewise.ranking.context import Labels
 from slatewise.ranking.experiments import uniform
 from slatewise.ranking.ranker import ablated, blend_signals
@@ -21,10 +23,16 @@ from slatewise.settings import Ranking
 
 HELD_OUT = 0.15
 """The share of lists that no network learns from. It goes by request id, so all versions share it."""
-MOST_SLOTS = 1_500_000
-"""The networks learn from the latest lists that fit in this many slots. PRFM learns from them all."""
+_MOST_BYTES = 1_600_000_000
+_SLOT_BYTES, _COLUMN_BYTES = 600, 12  # at training's peak, copies included
 _LONGEST = 64
 _MOST_HEADS = 12_000
+
+
+def most_slots(layout: Layout) -> int:
+    """The networks learn from the latest lists that fit in this many slots. PRFM learns from them all."""
+    [values], [tokens] = layout.dtype["values"].shape, layout.dtype["tokens"].shape
+    return _MOST_BYTES // (_SLOT_BYTES + _COLUMN_BYTES * (values + len(signals.names(layout)) + 2 * tokens))
 
 
 @dataclass
@@ -75,7 +83,8 @@ class Collector:
         self._parts: defaultdict[str, list[Array]] = defaultdict(list)
         self._open: dict[str, int] = {}
         self._labels: dict[int, tuple[bytes, bytes]] = {}
-        self._row_count = self._list_count = self._head_count = 0
+        self._row_count = self._list_count = 0
+        self._heads_left = min(_MOST_HEADS, most_slots(bundle.encoding.item.layout) // (2 * PRM_DEPTH))
 
     def collect(self, episodes: Iterable[Episode]) -> Examples:
         for outcome in self._walk.run(episodes, self._serve):
@@ -119,7 +128,7 @@ class Collector:
         owners, slots = np.nonzero(shown >= 0)
         slot_of = np.full(batch.index.shape, -1, np.int32)
         slot_of[owners, shown[owners, slots]] = slots
-        headed = held_out & (self._head_count < _MOST_HEADS) & (slot_of[:, :PRM_DEPTH] >= 0).any(axis=1)
+        headed = held_out & (self._heads_left > 0) & (slot_of[:, :PRM_DEPTH] >= 0).any(axis=1)
         kept = slot_of >= 0
         kept[headed, :PRM_DEPTH] = batch.index[headed, :PRM_DEPTH] >= 0
         row_of = np.where(kept, self._row_count + kept.cumsum().reshape(kept.shape) - 1, -1).astype(np.int32)
@@ -148,7 +157,7 @@ class Collector:
         self._open |= zip(request_ids, numbers.tolist(), strict=True)
         self._row_count += int(kept.sum())
         self._list_count += len(shown)
-        self._head_count += int(headed.sum())
+        self._heads_left -= int(headed.sum())
 
 
 def _stacked(parts: list[Ints], width: int | None = None) -> Ints:

@@ -30,7 +30,7 @@ from slatewise.scoring.own import Own, correction
 from slatewise.scoring.versions import Versions
 from slatewise.settings import Settings
 from slatewise_models import fitting
-from slatewise_models.examples import MOST_SLOTS, Collector, Examples
+from slatewise_models.examples import Collector, Examples, most_slots
 from slatewise_models.export import export
 from slatewise_models.gate import HeldOut, objection
 from slatewise_models.linear import fit_linear
@@ -176,7 +176,8 @@ class _Training:
 
     def _collect(self, bundle: Bundle, scorer: Scorer | None = None) -> tuple[Examples, Walk]:
         walk = Walk(self._settings, bundle.encoding, self._store.catalog.ttls(), self._seed)
-        skip = int(self._survey.requests * max(0, 1 - MOST_SLOTS / self._survey.slots))
+        kept = most_slots(bundle.encoding.item.layout) / self._survey.slots
+        skip = int(self._survey.requests * max(0, 1 - kept))
         collector = Collector(walk, bundle, self._settings.ranking, skip, scorer)
         return collector.collect(self._episodes(bundle.manifest.features, "Building training data")), walk
 
