@@ -147,7 +147,8 @@ class _Model:
         related = self._context.related(
             self._lists.values, self._lists.tokens, items, (items >= 0).sum(axis=1)
         )
-        return np.concatenate([self._alone(rows, which), related], axis=-1)
+        found = related.compress(self._context.weights.any(axis=1), axis=-1)
+        return np.concatenate([self._alone(rows, which), found], axis=-1)
 
 
 def _fit(x: Floats, y: Bools) -> tuple[Floats, Floats]:
